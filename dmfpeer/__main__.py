@@ -1,0 +1,3 @@
+from dmfpeer.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""Latency matrices: read from files, or generated."""

@@ -1,0 +1,1 @@
+"""The core and its rivals on a virtual clock and network."""

@@ -1,0 +1,1 @@
+"""Real daemons on an emulated network."""

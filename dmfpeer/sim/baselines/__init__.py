@@ -1,0 +1,1 @@
+"""The rivals: published ways to predict RTTs, each written for all hosts at once."""

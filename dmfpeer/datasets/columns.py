@@ -1,0 +1,167 @@
+"""Which columns of an edge list hold the source, the destination, the value and the weight."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from dmfpeer.datasets.cells import CellError, parse_name, parse_number, quoted
+from dmfpeer.datasets.table import Row, Table
+from dmfpeer.datasets.units import UNIT_WORDS, unit_in, words
+from dmfpeer.errors import InputError
+
+# For each role, the words that name it outright, then those that only suggest it.
+_SOURCE = ({"src", "source", "from"}, {"client", "origin", "probe", "sender", "local", "user", "row"})
+_DESTINATION = (
+    {"dst", "dest", "destination", "to", "target"},
+    {"server", "site", "peer", "pop", "receiver", "remote", "item", "col", "column"},
+)
+_VALUE = (
+    {"rtt", "latency", "delay", "ping", "value", "srtt"},
+    {"median", "p50", "avg", "average", "mean", "min", "rating", *UNIT_WORDS} - {"s", "us"},
+)
+_WEIGHT = ({"weight"}, {"weights"})
+# Among `src_region` and `src_tier`, or `avg_rtt` and `min_rtt`, the earlier word here wins.
+_ID_WORDS = ("name", "host", "hostname", "node", "id", "ip", "addr", "address", "network", "region", "city")
+_STATISTICS = ("median", "p50", "avg", "average", "mean", "min")
+_NOT_VALUES = {"mdev", "std", "stddev", "dev", "jitter", "loss", "count", "var", "timestamp", "date", "ts"}
+_NOT_IDS = {"time", "timestamp", "date", "ts", "port"}
+
+_FIX = "name them with --columns SOURCE,DESTINATION,VALUE"
+
+
+@dataclass(frozen=True)
+class Columns:
+    """Positions from 0, out of `width`. A list of bare pairs has no value. `unit` is what the file says."""
+
+    source: int
+    destination: int
+    value: int | None
+    weight: int | None
+    width: int
+    unit: str | None = None
+
+    def pair(self, cells: list[str]) -> tuple[str, str]:
+        needed = max(self.source, self.destination, self.value or 0) + 1
+        if len(cells) < needed or any(cells[self.width :]):
+            raise CellError(f"{len(cells)} cells where {self.width} are expected; mend or remove the row")
+        return parse_name(cells[self.source]), parse_name(cells[self.destination])
+
+    def number(self, cells: list[str], position: int | None, decimal_comma: bool) -> float:
+        return parse_number(
+            cells[position] if position is not None and position < len(cells) else "", decimal_comma
+        )
+
+
+def _candidates(labels: Sequence[str], role: tuple[set[str], set[str]], barred: set[str]) -> list[int]:
+    """The columns that name a role best; several if the header does not settle it."""
+    preferred = _STATISTICS if role is _VALUE else _ID_WORDS
+    ranks = {}
+    for position, label in enumerate(labels):
+        found = set(words(label))
+        for strength, naming in enumerate(role):
+            if found & naming and not found & barred:
+                rest = found - naming - set(UNIT_WORDS)
+                detail = min(
+                    (preferred.index(word) for word in rest if word in preferred), default=len(preferred)
+                )
+                ranks[position] = (strength, detail if rest else -1)
+                break
+    return [position for position, rank in ranks.items() if rank == min(ranks.values())]
+
+
+def _roles(labels: Sequence[str]) -> list[list[int]]:
+    not_ids = _NOT_IDS | _VALUE[0]
+    return [
+        _candidates(labels, _SOURCE, not_ids | _DESTINATION[0]),
+        _candidates(labels, _DESTINATION, not_ids | _SOURCE[0]),
+        _candidates(labels, _VALUE, _NOT_VALUES),
+        _candidates(labels, _WEIGHT, set()),
+    ]
+
+
+def names_both_ends(labels: Sequence[str]) -> bool:
+    source, destination, _, _ = _roles(labels)
+    return len(source) == len(destination) == 1 and source != destination
+
+
+def names_a_value(labels: Sequence[str]) -> bool:
+    return bool(_roles(labels)[2])
+
+
+def choose_columns(
+    path: Path, labels: Sequence[str], chosen: Sequence[str] | None, *, values: bool = True
+) -> Columns:
+    """The columns that the user chose, by label or by number from 1, or else those that the labels name.
+
+    A file without a header has empty labels.
+    """
+    needed = 3 if values else 2
+    if chosen:
+        found: list[int | None] = [_position(path, labels, choice) for choice in chosen]
+        if len(found) < needed or len(set(found)) < len(found):
+            raise InputError(
+                f"--columns needs {needed} different columns, such as {'1,2,3'[: 2 * needed - 1]}"
+            )
+    else:
+        found = _recognize(path, labels, needed)
+    source, destination, value, weight = [*found, None, None][:4]
+    assert source is not None
+    assert destination is not None
+    if value is None or not values:
+        return Columns(source, destination, None, None, len(labels))
+    return Columns(source, destination, value, weight, len(labels), unit_in(labels[value]))
+
+
+def _position(path: Path, labels: Sequence[str], choice: str) -> int:
+    matches = [at for at, label in enumerate(labels) if label.casefold() == choice.casefold()]
+    if len(matches) == 1:
+        return matches[0]
+    if choice.isdecimal() and 1 <= int(choice) <= len(labels):
+        return int(choice) - 1
+    known = f" or one of {quoted(', '.join(labels))}" if any(labels) else ""
+    raise InputError(
+        f"{path} has no single column {quoted(choice)}; give a number from 1 to {len(labels)}{known}"
+    )
+
+
+def _recognize(path: Path, labels: Sequence[str], needed: int) -> list[int | None]:
+    """Columns are taken by label, and the rest in order if that leaves no choice."""
+    if not any(labels):
+        if not needed <= len(labels) <= 4:
+            raise InputError(f"{path} has {len(labels)} columns and no header; {_FIX}")
+        return list(range(len(labels)))
+    roles = _roles(labels)
+    if roles[0] == roles[1]:
+        roles[0] = roles[1] = []
+    found = [role[0] if len(role) == 1 else None for role in roles]
+    spare = [
+        at
+        for at, label in enumerate(labels)
+        if label and at not in found and not set(words(label)) & (_NOT_VALUES | {"port"})
+    ]
+    open_roles = [role for role in range(needed) if found[role] is None]
+    if len(spare) == len(open_roles):
+        for role, at in zip(open_roles, spare, strict=True):
+            if role == 2 or not set(words(labels[at])) & _NOT_IDS:
+                found[role] = at
+    for role, name in enumerate(("source", "destination", "value")[:needed]):
+        if found[role] is None or found[:needed].count(found[role]) > 1:
+            raise InputError(
+                f"{path}: cannot tell the {name} among the columns {quoted(', '.join(labels))}; {_FIX}"
+            )
+    return found
+
+
+def edge_columns(table: Table, chosen: Sequence[str] | None, *, values: bool = True) -> tuple[Table, Columns]:
+    """The columns of an edge list, and the table less a row of units below its header."""
+    labels = table.header.cells if table.header else [""] * max(_used_width(row) for row in table.head)
+    columns = choose_columns(table.path, labels, chosen, values=values)
+    if table.header and table.head and columns.value is not None:
+        cell = "".join(table.head[0].cells[columns.value : columns.value + 1])
+        if len(words(cell)) == 1 and unit_in(cell):
+            return replace(table, head=table.head[1:]), replace(columns, unit=unit_in(cell))
+    return table, columns
+
+
+def _used_width(row: Row) -> int:
+    return max(at for at, cell in enumerate(row.cells) if cell) + 1

@@ -6,7 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dmfpeer.datasets.matrix import LatencyMatrix
+from dmfpeer.errors import InputError
 
+# Every host has a view of every other, so memory grows with the square: several GB at this size.
+MAX_HOSTS = 5000
 # A spike multiplies the RTT by a factor in this range. Noise is relative so that it bites on a LAN too.
 SPIKE_FACTORS = (2.0, 10.0)
 # The mean length of an outage under churn: long enough for the host to be declared dead.
@@ -15,6 +18,14 @@ OUTAGE_TICKS = 60
 EXCHANGE_TRIES = 3
 # Single probes take their noise from a block drawn at once, since one draw costs more than the probe.
 NOISE_BLOCK = 4096
+
+
+def check_size(matrix: LatencyMatrix) -> None:
+    if not 2 <= len(matrix.names) <= MAX_HOSTS:
+        raise InputError(
+            f"the simulator takes 2 to {MAX_HOSTS} hosts and this matrix has {len(matrix.names)}; "
+            "simulate a sample of them, or use `dmfpeer fit`"
+        )
 
 
 @dataclass(frozen=True)

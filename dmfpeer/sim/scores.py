@@ -12,6 +12,8 @@ from dmfpeer.sim.links import Links
 
 # Roughly a rack, a site, a metro area, a continent, an ocean, and the far side of the world.
 BAND_EDGES_MS = (0.0, 1.0, 5.0, 20.0, 50.0, 100.0, 200.0, np.inf)
+# The points at which a distribution is drawn.
+CURVE_SHARES = np.linspace(0, 1, 201)
 
 Floats = NDArray[np.float64]
 Pairs = NDArray[np.bool_]
@@ -68,6 +70,13 @@ def absolute_errors_ms(truth_ms: Floats, predicted_ms: Floats, pairs: Pairs) -> 
 
 def relative_errors(truth_ms: Floats, predicted_ms: Floats, pairs: Pairs) -> Floats:
     return absolute_errors_ms(truth_ms, predicted_ms, pairs) / truth_ms[pairs]
+
+
+def error_quantiles(truth_ms: Floats, predicted_ms: Floats, pairs: Pairs) -> Floats:
+    """The relative error at each of `CURVE_SHARES`."""
+    # Sorting is faster than selecting this many quantiles.
+    ordered = np.sort(relative_errors(truth_ms, predicted_ms, pairs))
+    return ordered[np.rint(CURVE_SHARES * (len(ordered) - 1)).astype(np.intp)]
 
 
 def errors(truth_ms: Floats, predicted_ms: Floats, pairs: Pairs) -> Errors | None:

@@ -1,0 +1,102 @@
+"""A run's settings, cost and scores, for programs and for people."""
+
+from dataclasses import asdict, dataclass
+
+from dmfpeer.sim.algorithm import Outcome
+from dmfpeer.sim.links import Conditions
+from dmfpeer.sim.scores import Band, Errors, Scores, score
+from dmfpeer.sim.simulation import Simulation
+
+
+@dataclass(frozen=True)
+class Report:
+    """It holds no wall-clock time, so that a seeded run repeats to the byte."""
+
+    algorithm: str
+    hosts: int
+    frames: int
+    unit: str  # that the input was read in; all results are in ms
+    directed: bool
+    ticks: int
+    neighbors: int
+    seed: int
+    conditions: Conditions
+    probes_per_host: float
+    bytes_per_host_tick: float
+    scores: Scores
+
+
+def report_on(simulation: Simulation, outcome: Outcome) -> Report:
+    links = simulation.links
+    return Report(
+        algorithm=simulation.algorithm,
+        hosts=links.hosts,
+        frames=simulation.frames,
+        unit=simulation.unit,
+        directed=simulation.directed,
+        ticks=simulation.tick,
+        neighbors=simulation.neighbors,
+        seed=simulation.seed,
+        conditions=links.conditions,
+        probes_per_host=float(links.probes.mean()),
+        bytes_per_host_tick=float(outcome.bytes_sent.mean()) / simulation.tick,
+        scores=score(links, outcome),
+    )
+
+
+def band_label(band: Band) -> str:
+    return f"{band.from_ms:g}+" if band.to_ms is None else f"{band.from_ms:g}-{band.to_ms:g}"
+
+
+def as_text(report: Report) -> str:
+    scores = report.scores
+    frames = f", {report.frames} frames" if report.frames > 1 else ""
+    directions = "directed" if report.directed else "symmetric"
+    lines = [
+        f"matrix      {report.hosts} hosts{frames}, {directions}, values read as {report.unit}",
+        f"algorithm   {report.algorithm}, {report.neighbors} neighbors",
+        f"run         {report.ticks} ticks, seed {report.seed}",
+        f"per host    {report.probes_per_host:,.0f} probes, "
+        f"{report.bytes_per_host_tick:,.0f} bytes sent a tick",
+    ]
+    if conditions := [f"{name} {value:g}" for name, value in asdict(report.conditions).items() if value]:
+        lines.insert(1, "network     " + ", ".join(conditions))
+    if scores.all is None:
+        return "\n".join(
+            [*lines, "", "No pair can be scored: at the last tick, none has an RTT and both ends up."]
+        )
+
+    lines += ["", table_row("relative error", "pairs", "p50", "p75", "p90", "p99", "stress", "median ms")]
+    groups = {"unmeasured": scores.unmeasured, "measured": scores.measured, "all": scores.all}
+    if scores.answered != scores.all:
+        groups["all, as answered"] = scores.answered
+    for label, errors in groups.items():
+        more = (f"{errors.stress:.3f}", f"{errors.median_absolute_ms:.3f}") if errors else ()
+        lines.append(table_row(label, *_cells(errors, "p50", "p75", "p90", "p99"), *more))
+
+    lines += ["", table_row("true RTT, ms", "unmeasured", "p50", "p90", "measured", "p50", "p90")]
+    for band in scores.bands:
+        cells = _cells(band.unmeasured, "p50", "p90") + _cells(band.measured, "p50", "p90")
+        lines.append(table_row(band_label(band), *cells))
+
+    lines += [
+        "",
+        f"The peer named nearest is {scores.nearest_regret_ms:.3f} ms farther than the nearest, on average.",
+    ]
+    if scores.interval_coverage is not None:
+        lines.append(f"The 90% interval holds {scores.interval_coverage:.1%} of unmeasured pairs.")
+    if scores.all.unknown:
+        lines.append(
+            f"{scores.all.unknown:.2%} of pairs have no prediction; each counts as an error of 100%."
+        )
+    return "\n".join(lines)
+
+
+def _cells(errors: Errors | None, *quantiles: str) -> list[str]:
+    if errors is None:
+        return ["0"] + ["-"] * len(quantiles)
+    return [f"{errors.pairs:,}"] + [f"{getattr(errors, name):.1%}" for name in quantiles]
+
+
+def table_row(label: str, *cells: str) -> str:
+    return f"{label:<16}" + "".join(f" {cell:>10}" for cell in cells)

@@ -1,0 +1,84 @@
+"""One algorithm on one matrix, driven tick by tick."""
+
+from pathlib import Path
+
+import numpy as np
+
+from dmfpeer.datasets.matrix import LatencyMatrix
+from dmfpeer.sim.algorithm import Algorithm, AlgorithmFactory, Outcome
+from dmfpeer.sim.baselines import dmf
+from dmfpeer.sim.baselines.central import Nmf, Svd
+from dmfpeer.sim.baselines.ides import Ides
+from dmfpeer.sim.baselines.phoenix import Phoenix
+from dmfpeer.sim.baselines.vivaldi import Vivaldi
+from dmfpeer.sim.links import Conditions, Links, check_size
+
+DAEMON_NEIGHBORS = 128
+
+
+def _mesh(links: Links, neighbors: int, seed: int, directed: bool) -> Algorithm:
+    from dmfpeer.sim.network import Mesh
+
+    return Mesh(links, neighbors, seed, directed)
+
+
+# Each algorithm with its own default number of neighbors; None is every other host.
+ALGORITHMS: dict[str, tuple[AlgorithmFactory, int | None]] = {
+    "dmfpeer": (_mesh, DAEMON_NEIGHBORS),
+    "dmf": (dmf.Dmf, dmf.NEIGHBORS),
+    "vivaldi": (Vivaldi, None),
+    "ides": (Ides, dmf.NEIGHBORS),
+    "phoenix": (Phoenix, dmf.NEIGHBORS),
+    "svd": (Svd, None),
+    "nmf": (Nmf, None),
+}
+
+
+class Simulation:
+    """A run of `ticks` ticks. It can be paused to look at it or change its links, and can go on longer."""
+
+    def __init__(
+        self,
+        matrix: LatencyMatrix,
+        algorithm: str = "dmfpeer",
+        *,
+        ticks: int = 600,
+        neighbors: int | None = None,
+        seed: int = 0,
+        directed: bool = False,
+        conditions: Conditions | None = None,
+    ) -> None:
+        check_size(matrix)
+        factory, default_neighbors = ALGORITHMS[algorithm]
+        self.links = Links(matrix.directed() if directed else matrix.symmetric(), ticks, conditions, seed)
+        others = self.links.hosts - 1
+        # Serf has no such limit: it walks all members.
+        self.neighbors = others if algorithm == "vivaldi" else neighbors or default_neighbors or others
+        self.algorithm, self.seed, self.directed, self.unit = algorithm, seed, directed, matrix.unit
+        self.frames = len(matrix.rtt_ms)
+        self.tick = 0  # how many have been run
+        self._hosts = factory(self.links, self.neighbors, seed, directed)
+
+    def run_until(self, tick: int) -> None:
+        while self.tick < tick:
+            self.links.advance(self.tick)
+            self._hosts.step(self.tick)
+            self.tick += 1
+
+    def outcome(self) -> Outcome:
+        return self._hosts.outcome()
+
+    def save(self, outcome: Outcome, path: Path) -> None:
+        links = self.links
+        arrays = {name: array for name, array in vars(outcome).items() if array is not None}
+        # Given a name, numpy would add a suffix to it.
+        with path.open("wb") as file:
+            np.savez(
+                file,
+                names=np.array(links.names),
+                truth_ms=links.truth_ms,
+                measured=links.measured,
+                probes=links.probes,
+                up=links.up,
+                **arrays,
+            )

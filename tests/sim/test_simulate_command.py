@@ -1,0 +1,106 @@
+import json
+import sys
+
+import numpy as np
+import pytest
+
+from dmfpeer.cli import main, simulate
+from dmfpeer.datasets.world import synthetic_world
+from dmfpeer.sim.simulation import ALGORITHMS
+
+HOSTS = 16
+PNG = b"\x89PNG"
+
+
+@pytest.fixture
+def dmfpeer(tmp_path, monkeypatch, capsys):
+    """Runs a command line in a folder that holds `world.npy`: its status, output and errors."""
+    monkeypatch.chdir(tmp_path)
+    np.save("world.npy", synthetic_world(HOSTS).rtt_ms[0])
+
+    def run(line):
+        monkeypatch.setattr(sys, "argv", ["dmfpeer", *line.split()])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code or 0, *capsys.readouterr()
+
+    return run
+
+
+def test_the_command_offers_every_algorithm():
+    assert tuple(ALGORITHMS) == simulate.ALGORITHM_NAMES
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+def test_a_run_saves_what_it_scored_and_repeats_even_when_plotted(dmfpeer, tmp_path, algorithm):
+    line = f"simulate world.npy --algorithm {algorithm} --ticks 40 --neighbors 4 --jitter 0.1 --json"
+    status, out, _ = dmfpeer(f"{line} --save run.npz")
+    assert status == 0
+    saved = np.load("run.npz")
+    square = {"truth_ms", "predicted_ms", "answered_ms", "measured"}
+    square |= {"low_ms", "high_ms"} if algorithm == "dmfpeer" else set()
+    assert {name for name in saved if saved[name].shape == (HOSTS, HOSTS)} == square
+    assert saved["probes"].shape == saved["bytes_sent"].shape == (HOSTS,)
+    pairs = ~np.eye(HOSTS, dtype=bool)
+    relative = np.abs(np.nan_to_num(saved["predicted_ms"][pairs]) / saved["truth_ms"][pairs] - 1)
+    assert json.loads(out)["scores"]["all"]["p50"] == pytest.approx(np.median(relative))
+    assert dmfpeer(f"{line} --plot run.png")[1] == out
+    assert (tmp_path / "run.png").read_bytes().startswith(PNG)
+
+
+def test_the_report_states_the_unit(dmfpeer):
+    _, out, _ = dmfpeer("simulate world.npy --algorithm vivaldi --unit us --save run.npz")
+    assert "values read as us" in out
+    assert np.load("run.npz")["truth_ms"] == pytest.approx(np.load("world.npy") / 1000)
+
+
+def test_directions_are_averaged_unless_asked_for(dmfpeer):
+    np.save("two.npy", [[0, 10], [30, 0]])
+    for flag, expected_ms in (("", [[0, 20], [20, 0]]), ("--directed", [[0, 10], [30, 0]])):
+        dmfpeer(f"simulate two.npy --algorithm svd --save run.npz {flag}")
+        assert np.load("run.npz")["truth_ms"].tolist() == expected_ms
+
+
+def test_a_run_that_ends_with_no_live_pair_says_so(dmfpeer):
+    np.save("two.npy", [[0, 10], [10, 0]])
+    status, out, _ = dmfpeer("simulate two.npy --algorithm vivaldi --churn 0.9 --plot run.svg")
+    assert (status, "No pair can be scored" in out) == (0, True)
+
+
+def test_progress_goes_to_standard_error(dmfpeer, monkeypatch):
+    monkeypatch.setattr(simulate, "PROGRESS_INTERVAL_S", 0)
+    _, out, err = dmfpeer("simulate world.npy --algorithm vivaldi --ticks 3 --json")
+    assert "tick 2 of 3" in err
+    assert json.loads(out)["ticks"] == 3
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("absent.npy", "absent.npy"),
+        ("world.npy --save world.npy", "the matrix being read"),
+        ("world.npy --save absent/run.npz", "folder must exist"),
+        ("world.npy --plot run.txt", ".png"),
+        ("world.npy --plot run.png --save run.png", "its own file"),
+        ("world.npy --loss 5", "--loss"),
+        ("world.npy --jitter nan", "--jitter"),
+        ("world.npy --ticks 0", "--ticks"),
+    ],
+)
+def test_wrong_usage_gets_one_line_before_the_run(dmfpeer, arguments, cause):
+    status, out, err = dmfpeer(f"simulate {arguments}")
+    assert (status, out, err.count("\n")) == (2, "", 1)
+    assert cause in err
+
+
+def test_drawing_without_matplotlib_names_the_extra(dmfpeer, monkeypatch):
+    monkeypatch.setitem(sys.modules, "matplotlib", None)
+    status, _, err = dmfpeer("figures world.npy")
+    assert (status, "dmfpeer[plot]" in err) == (1, True)
+
+
+def test_the_seven_figures_are_drawn(dmfpeer, tmp_path):
+    status, out, _ = dmfpeer("figures world.npy --out pictures")
+    assert status == 0
+    assert [path.read_bytes()[:4] for path in (tmp_path / "pictures").iterdir()] == [PNG] * 7
+    assert all(label in out for label in ("l = 10", "k = 8", "lambda = 50", "seed 4", "IDES"))

@@ -2,6 +2,8 @@
 
 from dataclasses import asdict, dataclass
 
+import numpy as np
+
 from dmfpeer.sim.algorithm import Outcome
 from dmfpeer.sim.links import Conditions
 from dmfpeer.sim.scores import Band, Errors, Scores, score
@@ -16,6 +18,7 @@ class Report:
     hosts: int
     frames: int
     unit: str  # that the input was read in; all results are in ms
+    median_rtt_ms: float | None  # shows a wrong unit at a glance
     directed: bool
     ticks: int
     neighbors: int
@@ -28,11 +31,13 @@ class Report:
 
 def report_on(simulation: Simulation, outcome: Outcome) -> Report:
     links = simulation.links
+    true_ms = links.truth_ms[links.truth_ms > 0]
     return Report(
         algorithm=simulation.algorithm,
         hosts=links.hosts,
         frames=simulation.frames,
         unit=simulation.unit,
+        median_rtt_ms=float(np.median(true_ms)) if len(true_ms) else None,
         directed=simulation.directed,
         ticks=simulation.tick,
         neighbors=simulation.neighbors,
@@ -52,8 +57,9 @@ def as_text(report: Report) -> str:
     scores = report.scores
     frames = f", {report.frames} frames" if report.frames > 1 else ""
     directions = "directed" if report.directed else "symmetric"
+    median = f", median RTT {report.median_rtt_ms:.4g} ms" if report.median_rtt_ms else ""
     lines = [
-        f"matrix      {report.hosts} hosts{frames}, {directions}, values read as {report.unit}",
+        f"matrix      {report.hosts} hosts{frames}, {directions}, values read as {report.unit}{median}",
         f"algorithm   {report.algorithm}, {report.neighbors} neighbors",
         f"run         {report.ticks} ticks, seed {report.seed}",
         f"per host    {report.probes_per_host:,.0f} probes, "

@@ -8,13 +8,13 @@ from numpy.typing import NDArray
 Value = TypeVar("Value", float, NDArray[np.float64])
 
 
-def residual_unit(rtt: Value, typical_rtt: float) -> Value:
+def residual_unit(rtt: Value, typical_rtt: Value | float) -> Value:
     """The change of sqrt(RTT) that counts as an error of 1: about 100% at the typical RTT.
 
     The exponent lies between an absolute loss (0) and a relative one (0.5), because routes and queues
     disturb short paths more, in proportion, than long ones.
     """
-    unit: Value = 0.5 * typical_rtt**0.35 * rtt**0.15
+    unit: Value = 0.5 * typical_rtt**0.2 * rtt**0.3
     return unit
 
 

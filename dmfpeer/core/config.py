@@ -1,0 +1,37 @@
+"""What an operator decides about one peer."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from dmfpeer.core import limits
+from dmfpeer.core.cards import Card, check_targets
+from dmfpeer.errors import InputError
+
+
+@dataclass(frozen=True)
+class PeerConfig:
+    name: str
+    host: str = ""  # an IP address; empty to take the one that other peers see
+    port: int = 7470
+    tags: Mapping[str, str] = field(default_factory=dict)
+    interval_s: float = 1.0
+    neighbors: int = 128
+    targets: tuple[str, ...] = ()
+    metrics: str = ""
+    directed: bool = False  # learn the two directions of a pair apart; a real round trip has only one
+
+    def __post_init__(self) -> None:
+        try:
+            self.card().check()
+            check_targets(self.targets)
+        except ValueError as error:
+            raise InputError(str(error)) from None
+        if not 1 <= self.neighbors <= limits.MAX_NEIGHBORS:
+            raise InputError(f"neighbors must be between 1 and {limits.MAX_NEIGHBORS}")
+        if not limits.MIN_INTERVAL_S <= self.interval_s <= limits.MAX_INTERVAL_S:
+            raise InputError(
+                f"interval must be between {limits.MIN_INTERVAL_S:g} and {limits.MAX_INTERVAL_S:g} seconds"
+            )
+
+    def card(self) -> Card:
+        return Card(self.name, self.host, self.port, tags=dict(self.tags), metrics=self.metrics)

@@ -1,0 +1,73 @@
+"""Choices made from distances: where to put a service, and which relay beats the direct path."""
+
+from collections.abc import Mapping, Sequence
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from dmfpeer.core.answers import Answers, Distance, smallest
+from dmfpeer.model.update import T
+from dmfpeer.model.vectors import Floats
+
+Objective = Literal["mean", "max", "quorum"]
+OBJECTIVES = ("mean", "max", "quorum")
+
+# A relay is offered if its gain is this many times the combined reach of the three 90% intervals.
+SURE_ENOUGH = T("SURE", 0.5)
+
+
+class Candidate(NamedTuple):
+    row: int
+    cost_ms: float
+
+
+class Relay(NamedTuple):
+    row: int
+    rtt_ms: float
+    low_ms: float
+    high_ms: float
+
+
+def place(
+    answers: Answers,
+    clients: Sequence[int],
+    objective: Objective,
+    tags: Mapping[str, str],
+    limit: int,
+    now: float,
+) -> list[Candidate]:
+    """The best live members to serve the clients. `quorum` is the RTT within which a majority answers."""
+    rows = answers.select(tags)
+    rtt_ms = np.array([answers.distances(client, rows, now).rtt_ms for client in dict.fromkeys(clients)])
+    rtt_ms[np.isnan(rtt_ms)] = np.inf
+    cost_ms: Floats
+    if objective == "quorum":
+        cost_ms = np.sort(rtt_ms, axis=0)[len(rtt_ms) // 2]
+    else:
+        cost_ms = rtt_ms.mean(axis=0) if objective == "mean" else rtt_ms.max(axis=0)
+    best = smallest(cost_ms, limit)
+    return list(map(Candidate, rows[best].tolist(), cost_ms[best].tolist()))
+
+
+def detour(
+    answers: Answers, a: int, b: int, tags: Mapping[str, str], limit: int, now: float
+) -> tuple[Distance, list[Relay]]:
+    """The direct path, and the one-hop relays that are likely to beat it, surest gain first."""
+    direct = answers.distance(a, b, now)
+    if direct.rtt_ms is None and direct.source != "unreachable":
+        return direct, []
+    rows = answers.select(tags)
+    rows = rows[(rows != a) & (rows != b)]
+    first, second = answers.distances(a, rows, now), answers.distances(b, rows, now)
+    rtt_ms = first.rtt_ms + second.rtt_ms
+    # The legs' errors are taken as independent, so their reaches add as squares.
+    above_ms = np.hypot(first.high_ms - first.rtt_ms, second.high_ms - second.rtt_ms)
+    below_ms = np.hypot(first.rtt_ms - first.low_ms, second.rtt_ms - second.low_ms)
+    doubt_ms = above_ms
+    if direct.rtt_ms is not None and direct.low_ms is not None:
+        doubt_ms = np.hypot(above_ms, direct.rtt_ms - direct.low_ms)
+    cautious_ms = rtt_ms + SURE_ENOUGH * doubt_ms
+    cautious_ms[~(cautious_ms < (np.inf if direct.rtt_ms is None else direct.rtt_ms))] = np.inf
+    best = smallest(cautious_ms, limit)
+    columns = (rows, rtt_ms, rtt_ms - below_ms, rtt_ms + above_ms)
+    return direct, list(map(Relay, *(column[best].tolist() for column in columns)))

@@ -1,0 +1,164 @@
+"""Everything a peer holds about each host, as columns with one row a host. Row 0 is the peer itself.
+
+Columns keep a query over 10,000 members to a few array operations. A freed row is used again, so
+whoever keeps state by row adds a function to `on_drop`.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dmfpeer.core import records
+from dmfpeer.core.cards import DEAD, FREE, LEFT, SUSPECT, TARGET, Card, member_id
+from dmfpeer.core.wire import PRECEDENCE_MASK, Note
+from dmfpeer.model.vectors import MIRROR, SIZE, Vectors, directions
+
+Rows = NDArray[np.intp]
+SELF = 0
+NEVER = -1e18
+
+_NOBODY = Card("")
+# Column -> its type, the shape of a cell, and the value of an empty one.
+_COLUMNS: dict[str, tuple[Any, tuple[int, ...], float]] = {
+    "ids": (np.uint64, (), 0),
+    "state": (np.int8, (), FREE),
+    "precedence": (np.uint8, (), 0),
+    "callable": (np.bool_, (), False),
+    "down": (np.bool_, (), True),
+    "introduced": (np.bool_, (), False),
+    "version": (np.uint32, (), 0),
+    "packed": (np.uint8, (records.RECORD.itemsize,), 0),
+    "vectors": (np.float32, (SIZE,), 0),
+    "traits": (np.float32, (5,), 0),
+    "published_at": (np.float64, (), NEVER),
+    "steady_since": (np.float64, (), NEVER),
+    "rtt_ms": (np.float32, (2,), np.nan),
+    "measured_at": (np.float64, (), NEVER),
+    "tried_at": (np.float64, (), NEVER),
+}
+
+
+class Directory:
+    ids: NDArray[np.uint64]
+    state: NDArray[np.int8]
+    precedence: NDArray[np.uint8]  # of the card, as digests carry it
+    callable: NDArray[np.bool_]  # a live member other than this one, which accepts connections
+    down: NDArray[np.bool_]  # a dead or departed member, or a target that none of its probers reaches
+    introduced: NDArray[np.bool_]  # it is known to hold this peer's present card
+    version: NDArray[np.uint32]  # of the record; 0 for none
+    packed: NDArray[np.uint8]  # the record as it arrived, to be passed on
+    vectors: Vectors
+    traits: NDArray[np.float32]
+    published_at: NDArray[np.float64]
+    steady_since: NDArray[np.float64]  # measurements of the host from before this time are void
+    rtt_ms: NDArray[np.float32]  # filtered, from this peer and to it
+    measured_at: NDArray[np.float64]
+    tried_at: NDArray[np.float64]  # last probe by either end, answered or not
+
+    def __init__(self, own: Card, directed: bool = False) -> None:
+        self.cards: list[Card] = []
+        self.notes: dict[int, Note] = {}
+        self.row_of: dict[int, int] = {}
+        self.on_drop: list[Callable[[int], None]] = []
+        self.roster_changes = 0  # counts changes of any card, for those who cache
+        self.directions = directions(directed)
+        self._free: list[int] = []
+        self._sorted: tuple[Rows, NDArray[np.uint64]] | None = None
+        for name, (kind, shape, _) in _COLUMNS.items():
+            setattr(self, name, np.empty((0, *shape), kind))
+        self.add(member_id(own.name), own)
+
+    def __len__(self) -> int:
+        return len(self.row_of)
+
+    def reserve(self, count: int) -> None:
+        """Make room for `count` hosts in all."""
+        size = len(self.cards)
+        if count <= size:
+            return
+        for name, (kind, shape, empty) in _COLUMNS.items():
+            setattr(
+                self,
+                name,
+                np.concatenate([getattr(self, name), np.full((count - size, *shape), empty, kind)]),
+            )
+        self.records: records.Records = self.packed.view(records.RECORD)[:, 0]
+        self.cards += [_NOBODY] * (count - size)
+        self._free[:0] = range(count - 1, size - 1, -1)
+
+    def add(self, host_id: int, card: Card, *, target: bool = False) -> int:
+        if not self._free:
+            self.reserve(len(self.cards) * 9 // 8 + 8)
+        row = self.row_of[host_id] = self._free.pop()
+        self.ids[row] = host_id
+        self.set_card(row, card, TARGET if target else card.state)
+        self._sorted = None
+        return row
+
+    def set_card(self, row: int, card: Card, state: int) -> None:
+        """`state` is this peer's own view; the card's is what it tells others."""
+        self.cards[row] = card
+        self.state[row] = state
+        self.precedence[row] = card.precedence & PRECEDENCE_MASK
+        self.callable[row] = state <= SUSPECT and row != SELF and not card.outward_only
+        self.down[row] = state in (DEAD, LEFT)
+        self.roster_changes += 1
+
+    def drop(self, row: int) -> None:
+        for forget in self.on_drop:
+            forget(row)
+        del self.row_of[self.ids.item(row)]
+        self.notes.pop(row, None)
+        self.cards[row] = _NOBODY
+        for name, (_, _, empty) in _COLUMNS.items():
+            getattr(self, name)[row] = empty
+        self._free.append(row)
+        self._sorted = None
+        self.roster_changes += 1
+
+    def by_id(self) -> tuple[Rows, NDArray[np.uint64]]:
+        """The members' rows and ids, in order of id."""
+        if self._sorted is None:
+            rows = np.flatnonzero(self.state <= LEFT)
+            rows = rows[self.ids[rows].argsort()]
+            self._sorted = rows, self.ids[rows]
+        return self._sorted
+
+    def find(self, ids: NDArray[np.uint64]) -> tuple[Rows, NDArray[np.bool_]]:
+        """The row of each member id, and whether it is really there."""
+        rows, known = self.by_id()
+        rows = rows.take(known.searchsorted(ids), mode="clip")
+        return rows, self.ids[rows] == ids
+
+    def find_short(self, short_ids: NDArray[np.uint32]) -> Rows:
+        """The rows of those short ids that belong to a member."""
+        rows, known = self.by_id()
+        rows = rows.take(known.searchsorted(short_ids.astype(np.uint64) << 32), mode="clip")
+        return rows[self.ids[rows] >> 32 == short_ids]
+
+    def mirror(self, row: int) -> Vectors:
+        """The array whose dot product with a host's vectors is the root of the RTT from `row` to it."""
+        return (self.vectors[row] * self.directions).take(MIRROR)
+
+    def store(self, rows: Rows, batch: records.Records, now: float) -> NDArray[np.float32]:
+        """Keep sound records in their members' rows. Returns their leading numbers."""
+        numbers = batch["numbers"][:, : records.TRAITS.stop].astype(np.float32)
+        self.packed[rows] = batch.view(np.uint8).reshape(len(rows), -1)
+        self.version[rows] = batch["version"]
+        self.vectors[rows] = records.unpack_vectors(batch, numbers[:, records.SCALE])
+        self.traits[rows] = numbers[:, records.TRAITS]
+        self.published_at[rows] = published_at = now - numbers[:, records.AGE].astype(np.float64)
+        self.steady_since[rows] = np.maximum(
+            self.steady_since[rows], published_at - numbers[:, records.STEADY]
+        )
+        return numbers
+
+    def export(self, rows: Rows, now: float) -> tuple[bytes, list[Note]]:
+        """The records of these rows as they travel: with their ages, and their notes."""
+        batch = self.packed.take(rows, axis=0).view(records.RECORD)[:, 0]
+        ages = np.minimum(np.maximum(now - self.published_at[rows], 0), records.MAX_AGE_S)
+        batch["numbers"][:, records.AGE] = ages
+        notes = [self.notes[row] for row in rows.tolist() if row in self.notes] if self.notes else []
+        return batch.tobytes(), notes

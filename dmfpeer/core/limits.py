@@ -1,0 +1,23 @@
+"""Stated limits. Each lies well above real use, and bounds the memory or the bytes of a peer."""
+
+# Members and targets in one cluster, dead ones included. Each costs about 1.5 kB on every peer.
+MAX_MEMBERS = 20_000
+# Twice what Linux allows a host name.
+MAX_NAME_BYTES = 128
+# A card with its tags must fit in one ordinary exchange.
+MAX_TAGS = 32
+MAX_TAG_BYTES = 1024
+# An update takes time in proportion to the neighbors.
+MAX_NEIGHBORS = 1024
+# Results for targets travel with the record of each peer that probes them.
+MAX_TARGETS = 32
+MAX_CLUSTER_TARGETS = 1024
+# Unreachable peers that one record lists. Both ends list a pair, so twice as many are known.
+MAX_LISTED_CUTS = 128
+# One exchange body. The largest that a peer sends, a page of a newcomer's first sync, is a quarter of it.
+MAX_BODY_BYTES = 256 * 1024
+# Outside this range a sample is a fault of a clock or a program, not an RTT.
+MIN_RTT_MS = 0.001
+MAX_RTT_MS = 30_000.0
+MIN_INTERVAL_S = 0.02
+MAX_INTERVAL_S = 60.0

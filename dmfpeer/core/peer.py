@@ -1,0 +1,405 @@
+"""One peer as a state machine.
+
+Whoever drives it (the daemon, or the simulator) calls `tick` once an interval and carries out the orders:
+
+    a Probe     measure the RTT, then call `probed`
+    a Contact   send `request(...)` to that peer, whose driver calls `serve`;
+                then call `accept` with the reply, or `failed`
+
+An ordinary tick probes one neighbor, and exchanges with the one probed before, which so learns the result.
+The driver vouches that each body comes from a holder of the cluster key, and is not a replay.
+"""
+
+import random
+from collections import Counter, deque
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import msgspec
+import numpy as np
+
+from dmfpeer.core import wire
+from dmfpeer.core.accuracy import Accuracy
+from dmfpeer.core.cards import ALIVE, LEFT, Card, check_tags, member_id, target_id
+from dmfpeer.core.config import PeerConfig
+from dmfpeer.core.directory import SELF, Directory, Rows
+from dmfpeer.core.gossip import Gossip
+from dmfpeer.core.identity import Identity
+from dmfpeer.core.learner import Learner, heartbeat_ticks
+from dmfpeer.core.membership import Membership
+from dmfpeer.core.neighbors import Neighbors
+from dmfpeer.core.samples import INCOMING, MEMORY_TICKS, OUTGOING, Samples, is_rtt
+from dmfpeer.core.targets import Targets
+from dmfpeer.core.watch import Watch
+from dmfpeer.core.wire import Held, Message, PeerError, Told
+from dmfpeer.errors import InputError
+from dmfpeer.model.update import T
+from dmfpeer.model.vectors import MODEL_ID
+
+# After a start or a change in the network, a peer learns and gossips faster for this many ticks: a few
+# rounds of its neighbors.
+MIN_EAGER_TICKS, MAX_EAGER_TICKS = 45, int(T("MAXEAGER", 300))
+# Mean square of relative changes past which the network counts as changing.
+RESTLESS_VOLATILITY = 0.004
+# Exchanges in a tick, beyond the ordinary one, that check on members.
+MAX_CHECKS = 2
+# This often, one more exchange goes to a dead member or to any live one, so that nobody goes unwatched.
+ROAM_EVERY_TICKS = 10
+HOUSEKEEPING_TICKS = 20
+FAREWELLS = 4
+
+
+@dataclass(frozen=True, slots=True)
+class Probe:
+    name: str
+    host: str  # empty for a target: the driver knows its address
+    port: int
+    target: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Contact:
+    name: str  # empty for an address given to join through
+    host: str
+    port: int
+    light: bool = False  # it only asks whether the peer is there, and carries no digest
+
+
+@dataclass(frozen=True, slots=True)
+class Orders:
+    probes: list[Probe]
+    contacts: list[Contact]
+
+
+class Peer:
+    def __init__(self, config: PeerConfig, now: float, rng: random.Random) -> None:
+        self.config = config
+        self.started_at = now
+        self.ticks = 0
+        self.rejected: Counter[str] = Counter()
+        self.directory = Directory(config.card(), config.directed)
+        self.membership = Membership(self.directory, self.rejected)
+        self.identity = Identity(self.membership, rng.getrandbits(31))
+        self.watch = Watch(self.membership)
+        self.samples = Samples(self.directory, config.directed)
+        self.targets = Targets(config, self.membership, self.samples)
+        self.neighbors = Neighbors(config, self.membership, self.samples, self.watch, rng)
+        self.learner = Learner(config, self.membership, self.samples, self.watch, self.targets, rng)
+        self.gossip = Gossip(self.membership, self.targets, self.rejected, rng)
+        self.accuracy = Accuracy(config, self.directory, self.samples)
+        self.scores = self.accuracy.unreported
+        self._rng = rng
+        self._now = now
+        self._eager_since = 0
+        self._stirred = (0, 0)
+        self._last_probed: int | None = None
+        self._to_tell: dict[int, Told] = {}
+        self._to_call: deque[int] = deque(maxlen=4)
+        self._busy: dict[int, int] = {}  # row -> the tick at which an unfinished exchange began
+        self._doubts_sent: dict[int, list[wire.Doubt]] = {}
+        self._hosts: tuple[int, set[str]] = (-1, set())
+        self.membership.on_move.append(self._moved)
+        self.membership.on_depart.append(self._departed)
+
+    @property
+    def alone(self) -> bool:
+        return self.membership.live == 1
+
+    @property
+    def eager(self) -> bool:
+        rounds = T("EROUNDS", 4) * min(self.config.neighbors, self.membership.live / 3)
+        return self.ticks - self._eager_since < min(max(rounds, MIN_EAGER_TICKS), MAX_EAGER_TICKS)
+
+    def tick(self, now: float) -> Orders:
+        self.ticks += 1
+        self._now = now
+        rival = self.identity.tick()
+        contacts = [_contact(rival, light=True)] if rival else []
+        if self.identity.yielding or self.identity.card.state == LEFT:
+            return Orders([], contacts)
+        self.membership.tick(patience=1 + 4 * self.watch.loss)
+        if self.ticks % HOUSEKEEPING_TICKS == 0:
+            self._keep_house(now)
+        self.targets.tick()
+        self.learner.tick(now, self.eager)
+        contacts += self._contacts()
+        return Orders(self._probes(now), contacts)
+
+    def probed(self, probe: Probe, rtt_ms: float | None, now: float) -> None:
+        """The outcome of a probe: None if no reply came in time."""
+        if rtt_ms is not None and not is_rtt(rtt_ms):
+            self.rejected["bad_rtt"] += 1
+            return
+        if probe.target:
+            self.targets.probed(self.directory.row_of[target_id(probe.name)], rtt_ms, now)
+            return
+        row = self._row_at(probe)
+        if row is None or not self.directory.callable[row]:
+            return
+        self.watch.probed(row, rtt_ms is not None)
+        if rtt_ms is None:
+            self.neighbors.probed(row, answered=False, again=False)
+            return
+        held_out = self.accuracy.score(row, rtt_ms, now)
+        confirmed = self.samples.add(row, OUTGOING, rtt_ms, now)
+        self.neighbors.probed(row, answered=True, again=not confirmed)
+        self._to_tell[row] = Told(rtt_ms, held_out)
+
+    def request(self, contact: Contact, now: float) -> bytes:
+        row = self._row_at(contact)
+        introduce = row is None or not self.directory.introduced[row]
+        message = self._message(row, contact.host, introduce, publish=not contact.light, now=now)
+        message.call_me = self.identity.wants_call
+        if row is not None:
+            message.told = self._to_tell.pop(row, None)
+            message.doubts = self._doubts_sent[row] = self.watch.doubts_for(row)
+        if not contact.light:
+            message.digest = self.gossip.digest(self.eager)
+        return wire.encode(message)
+
+    def serve(self, body: bytes, source_host: str, now: float) -> bytes:
+        """Answer another peer's request. Raises PeerError."""
+        request = wire.decode(body)
+        self._now = now
+        if self._is_namesake(request):
+            if request.sender.boot != self.identity.boot:
+                self.identity.meet_twin(request.sender, source_host, deciding=True)
+            return wire.encode(
+                Message(wire.WIRE_VERSION, MODEL_ID, self.identity.sender(), Held(source_host))
+            )
+        if self.identity.yielding:
+            raise PeerError("conflict", "another host holds this peer's name")
+        self.identity.seen_as(request.you.host, dialed=True)
+        self.identity.was_called()
+        row = self._absorb(request, source_host, now)
+        meant_for_me = request.you.id == self.directory.ids.item(SELF)
+        if row is not None:
+            self.watch.heard(row, called=False)
+            self.watch.asked(request.doubts)
+            if request.told and meant_for_me:
+                self._take_told(row, request.told, now)
+            if request.call_me:
+                self._to_call.append(row)
+
+        held = request.you if meant_for_me else Held("")
+        introduce = held.incarnation != self.identity.card.incarnation
+        caller = self.directory.row_of.get(member_id(request.sender.name))
+        cards: list[Card] = []
+        rows, more = None, False
+        if request.digest:
+            cards, rows, more = self.gossip.answer(request.digest, caller or SELF, request.model == MODEL_ID)
+        publish = request.digest is not None and held.version != self.learner.version
+        reply = self._message(caller, source_host, introduce, publish, now, rows)
+        reply.cards += cards
+        if row is None and caller is not None:
+            reply.cards.append(self.directory.cards[caller])  # its name is held from another address
+        reply.more = more
+        return wire.encode(reply)
+
+    def accept(self, contact: Contact, body: bytes, now: float) -> None:
+        """Take the reply to a request. Raises PeerError; the driver then calls `failed`."""
+        reply = wire.decode(body)
+        self._now = now
+        if self._is_namesake(reply):
+            if reply.sender.boot == self.identity.boot:
+                raise PeerError("self", "that address is this peer's own")
+            self.identity.meet_twin(reply.sender, contact.host, deciding=False)
+            return
+        if self.identity.yielding:
+            self.failed(contact, now)
+            return
+        self.identity.seen_as(reply.you.host, dialed=False)
+        self.identity.called_out()
+        row = self._absorb(reply, contact.host, now)
+        if not contact.light:
+            self.gossip.syncing = reply.more
+        if contact.name and member_id(contact.name) != member_id(reply.sender.name):
+            self.failed(contact, now)  # another member has that address now
+        if row is not None:
+            self._busy.pop(row, None)
+            self.watch.heard(row, called=True)
+            self.watch.passed(self._doubts_sent.pop(row, []))
+
+    def failed(self, contact: Contact, now: float) -> None:
+        """An exchange did not complete."""
+        if contact.name and member_id(contact.name) == self.directory.ids.item(SELF):
+            self.identity.rival_is_gone()
+        elif (row := self._row_at(contact)) is not None:
+            self._busy.pop(row, None)
+            self._doubts_sent.pop(row, None)
+            self.watch.failed(row)
+
+    def leave(self, now: float) -> list[Contact]:
+        """Announce a clean stop. Returns the peers to tell."""
+        if self.identity.yielding:
+            return []
+        self.identity.revise(state=LEFT)
+        rows = self._reachable()
+        chosen = self._rng.sample(rows, min(FAREWELLS, len(rows)))
+        return [_contact(self.directory.cards[row], light=True) for row in chosen]
+
+    def set_tags(self, tags: Mapping[str, str]) -> None:
+        try:
+            check_tags(tags)
+        except ValueError as error:
+            raise InputError(str(error)) from None
+        if tags != self.identity.card.tags:
+            self.identity.revise(tags=dict(tags))
+
+    def set_host(self, host: str) -> None:
+        """The address to advertise has changed."""
+        self.identity.move_to(host)
+
+    def is_member_host(self, host: str) -> bool:
+        if self._hosts[0] != self.directory.roster_changes:
+            self._hosts = (
+                self.directory.roster_changes,
+                {card.host for card in self.directory.cards if card.host},
+            )
+        return host in self._hosts[1]
+
+    def problems(self, now: float) -> list[str]:
+        """What the operator should fix, each with its cause and cure."""
+        return self.identity.problems()
+
+    def _probes(self, now: float) -> list[Probe]:
+        if (row := self.targets.choose()) is not None:
+            self._last_probed = None
+            return [Probe(self.directory.cards[row].name, "", 0, target=True)]
+        row = self._last_probed = self.neighbors.choose(now)
+        if row is None:
+            return []
+        card = self.directory.cards[row]
+        return [Probe(card.name, card.host, card.port)]
+
+    def _contacts(self) -> list[Contact]:
+        directory = self.directory
+        partner = next(iter(self._to_tell), self._last_probed)
+        if partner is None or partner in self._busy or not directory.callable[partner]:
+            self._to_tell.pop(partner or SELF, None)
+            partner = self._anyone()
+        rows = [] if partner is None else [partner]
+        self._busy.update(dict.fromkeys(rows, self.ticks))
+        rows += self.watch.due(MAX_CHECKS, self._busy)
+        if self._to_call:
+            rows.append(self._to_call.popleft())
+        contacts = [_contact(directory.cards[row], light=row != partner) for row in dict.fromkeys(rows)]
+        self._busy.update(dict.fromkeys(rows, self.ticks))
+        if self.ticks % ROAM_EVERY_TICKS == 0 or partner is None:
+            dead = self.membership.dead_cards()
+            if dead and (partner is None or self._rng.random() < 0.5):
+                contacts.append(_contact(self._rng.choice(dead), light=partner is not None))
+            elif (row := self._anyone()) is not None:
+                contacts.append(_contact(directory.cards[row], light=True))
+        return [contact for contact in contacts if contact.host]
+
+    def _reachable(self) -> list[int]:
+        return [row for row in np.flatnonzero(self.directory.callable).tolist() if row not in self.watch.cut]
+
+    def _anyone(self) -> int | None:
+        rows = np.flatnonzero(self.directory.callable)
+        for _ in range(min(len(rows), 4)):
+            row: int = rows.item(self._rng.randrange(len(rows)))
+            if row not in self._busy and row not in self.watch.cut:
+                return row
+        return None
+
+    def _keep_house(self, now: float) -> None:
+        directory, interval_s = self.directory, self.config.interval_s
+        self.samples.expire(now - MEMORY_TICKS * interval_s)
+        self.accuracy.expire(now)
+        self._busy = {row: tick for row, tick in self._busy.items() if (self.ticks - tick) * interval_s < 30}
+        stirred = (self.samples.shifts, self.watch.cut_changes // 8)
+        if stirred != self._stirred or self.samples.volatility > RESTLESS_VOLATILITY:
+            self._stirred, self._eager_since = stirred, self.ticks
+        # Nobody can call a member that only connects outward, so its records are its sign of life.
+        silence_s = 4 * heartbeat_ticks(self.membership.live) * interval_s
+        for row in list(self.membership.outward_only):
+            if max(directory.published_at[row], directory.tried_at[row], self.started_at) < now - silence_s:
+                directory.tried_at[row] = now
+                self.membership.suspect(row)
+
+    def _row_at(self, order: Probe | Contact) -> int | None:
+        """The member's row, unless it was forgotten or has moved since the order."""
+        row = self.directory.row_of.get(member_id(order.name), SELF)
+        card = self.directory.cards[row]
+        return row if row != SELF and card.host == order.host and card.port == order.port else None
+
+    def _is_namesake(self, message: Message) -> bool:
+        return member_id(message.sender.name) == self.directory.ids.item(SELF)
+
+    def _message(
+        self, row: int | None, host: str, introduce: bool, publish: bool, now: float, rows: Rows | None = None
+    ) -> Message:
+        """What requests and replies share. `row` is the other side's, and `rows` are records to add."""
+        directory = self.directory
+        you = Held(host)
+        cards = self.membership.news()
+        if row is not None:
+            card = directory.cards[row]
+            you = Held(host, directory.ids.item(row), card.incarnation, directory.version.item(row))
+            if card.state != ALIVE:
+                cards.append(card)  # it must hear the charge to answer it
+        if introduce and not self.identity.yielding and self.identity.card not in cards:
+            cards.append(self.identity.card)
+        message = Message(wire.WIRE_VERSION, MODEL_ID, self.identity.sender(), you, cards)
+        sent = self.gossip.pushes()
+        if publish and directory.version[SELF] and not self.identity.yielding:
+            sent.append(SELF)
+        if rows is not None:
+            sent += rows.tolist()
+        if sent:
+            message.records, message.notes = directory.export(np.array(sent), now)
+        return message
+
+    def _absorb(self, message: Message, host: str, now: float) -> int | None:
+        """Merge what a message brings. Returns the sender's row, if it is the member of that name."""
+        directory, sender = self.directory, message.sender
+        own_id = directory.ids.item(SELF)
+        # A newcomer's first pages are old news to everyone else.
+        news = len(message.cards) < 32
+        for card in message.cards:
+            if member_id(card.name) == own_id:
+                self.identity.hear(card)
+            elif not card.host and card.name == sender.name:
+                self.membership.merge(msgspec.structs.replace(card, host=host))
+            else:
+                self.membership.merge(card, news=news)
+        row = directory.row_of.get(member_id(sender.name))
+        if row is None or (directory.cards[row].host, directory.cards[row].port) != (
+            sender.host or host,
+            sender.port,
+        ):
+            return None
+        if message.you.id == own_id:
+            self.learner.outbid(message.you.version)
+            held = message.you.incarnation
+            directory.introduced[row] = held == self.identity.card.incarnation
+        else:
+            directory.introduced[row] = False
+        if message.model != MODEL_ID:
+            self.rejected["other_model"] += 1
+        elif message.records:
+            self.learner.outbid(self.gossip.merge(message.records, message.notes, now))
+        return row
+
+    def _take_told(self, row: int, told: Told, now: float) -> None:
+        self.directory.tried_at[row] = now
+        self.samples.add(row, INCOMING, told.rtt_ms, now)
+        self.accuracy.follow(row, told.held_out, now)
+
+    def _moved(self, row: int) -> None:
+        """A name at a new address is another host: nothing learned about the old one holds."""
+        self.samples.forget(row)
+        self._to_tell.pop(row, None)
+        self.directory.steady_since[row] = self._now
+        self.directory.traits[row] = 0
+        self.neighbors.welcome(row)
+
+    def _departed(self, row: int) -> None:
+        self._to_tell.pop(row, None)
+        self._doubts_sent.pop(row, None)
+
+
+def _contact(card: Card, *, light: bool) -> Contact:
+    return Contact(card.name, card.host, card.port, light)

@@ -1,0 +1,107 @@
+"""The measurements that a peer remembers: its own probes, and those that other peers told it of."""
+
+import statistics
+
+import numpy as np
+
+from dmfpeer.core import limits, records
+from dmfpeer.core.directory import NEVER, SELF, Directory
+from dmfpeer.model.filter import SampleFilter
+
+OUTGOING, INCOMING = 0, 1
+# A measurement trains the vectors for this many ticks at most.
+MEMORY_TICKS = 3600
+# This many paths in a row, each moved by the same amount, mean that the host's own link changed.
+SHIFT_PATHS = 6
+SHIFT_SHARE = 0.04
+# Weight of one repeated measurement in the running size of changes.
+VOLATILITY_GAIN = 0.03
+
+
+def is_rtt(rtt_ms: float) -> bool:
+    return limits.MIN_RTT_MS <= rtt_ms <= limits.MAX_RTT_MS
+
+
+class Samples:
+    def __init__(self, directory: Directory, directed: bool) -> None:
+        self.filters: dict[int, SampleFilter] = {}
+        self.held_out: dict[int, float] = {}  # row -> since when it is left out of the fit
+        self.volatility = 0.0  # mean square of the relative change from one measurement of a path to the next
+        self.shifts = 0
+        self._directory = directory
+        self._directed = directed
+        self._incoming = {} if directed else self.filters
+        self._moved: dict[int, tuple[float, float, float]] = {}  # row -> change, sample, time
+        directory.on_drop.append(self.forget)
+
+    def forget(self, row: int) -> None:
+        for table in (self.filters, self._incoming, self.held_out, self._moved):
+            table.pop(row, None)
+        self._directory.rtt_ms[row] = np.nan
+        self._directory.measured_at[row] = NEVER
+
+    def expire(self, before: float) -> None:
+        measured_at = self._directory.measured_at
+        for row in np.flatnonzero((measured_at > NEVER) & (measured_at < before)).tolist():
+            self.forget(row)
+
+    def is_void(self, row: int) -> bool:
+        """Whether either end's RTTs have shifted since the pair was measured."""
+        since = self._directory.steady_since
+        return self._directory.measured_at.item(row) < max(since.item(row), since.item(SELF))
+
+    def add(self, row: int, side: int, rtt_ms: float, now: float) -> bool:
+        """Take a sample. False if it needs another to confirm it."""
+        filters = self._incoming if side == INCOMING else self.filters
+        path = filters.get(row)
+        if path is None or self.is_void(row):
+            self.restart(row, side, rtt_ms, now)
+            return True
+        before = path.rtt_ms
+        if self._watch_for_shift(row, rtt_ms, before, now):
+            return True
+        if not path.add(rtt_ms):
+            return False
+        change = min(abs(path.rtt_ms - before) / before, 0.5)
+        self.volatility += VOLATILITY_GAIN * (change * change - self.volatility)
+        self._keep(row, side, path.rtt_ms, now)
+        return True
+
+    def restart(self, row: int, side: int, rtt_ms: float, now: float) -> None:
+        (self._incoming if side == INCOMING else self.filters)[row] = SampleFilter(rtt_ms)
+        self._keep(row, side, rtt_ms, now)
+
+    @property
+    def suspects_shift(self) -> bool:
+        """A near path would settle it: only a change at this host moves that as much as the far ones."""
+        return len(self._moved) >= SHIFT_PATHS // 2
+
+    def _keep(self, row: int, side: int, rtt_ms: float, now: float) -> None:
+        self._directory.rtt_ms[(row, side) if self._directed else row] = rtt_ms
+        self._directory.measured_at[row] = now
+
+    def _watch_for_shift(self, row: int, rtt_ms: float, before: float, now: float) -> bool:
+        """If the host's own link changed, move every measurement at once instead of one at a time."""
+        change = rtt_ms - before
+        moved = self._moved
+        if abs(change) < SHIFT_SHARE * before + 0.2:
+            moved.clear()
+            return False
+        if any(abs(change - other) > abs(other) / 3 for other, _, _ in moved.values()):
+            moved.clear()
+        moved[row] = (change, rtt_ms, now)
+        if len(moved) < SHIFT_PATHS:
+            return False
+        directory = self._directory
+        nearest_ms = directory.traits.item(SELF, records.NEAREST)
+        if min(sample - change for change, sample, _ in moved.values()) > 2 * nearest_ms:
+            return False
+        offset = statistics.median(change for change, _, _ in moved.values())
+        # The moved values go on training the vectors, but being void, are never answered as measured.
+        np.maximum(directory.rtt_ms + offset, directory.rtt_ms / 1000, out=directory.rtt_ms)
+        directory.steady_since[SELF] = min(at for _, _, at in moved.values())
+        for other, (_, sample, at) in moved.items():
+            self.restart(other, OUTGOING, sample, at)
+        moved.clear()
+        self.shifts += 1
+        return True

@@ -1,0 +1,138 @@
+"""The messages that peers exchange, and the one place where they are checked.
+
+A request and its reply have the same form, a msgpack map. The format grows by added fields, which older
+peers ignore; WIRE_VERSION changes only if old and new can no longer talk.
+"""
+
+from typing import Annotated
+
+import msgpack
+import msgspec
+import numpy as np
+
+from dmfpeer.core import limits, records
+from dmfpeer.core.cards import Card, Counter32, check_host, check_name, check_targets
+from dmfpeer.model.vectors import MODEL_ID
+
+WIRE_VERSION = 1
+
+# What a peer holds of one member: 16 bits of its id, of its record's version, and of its card's precedence.
+DIGEST_ENTRY = np.dtype([("tag", "<u2"), ("version", "<u2"), ("flags", "u1")])
+PRECEDENCE_MASK, NEIGHBOR_FLAG = 0x7F, 0x80
+
+Id = Annotated[int, msgspec.Meta(ge=0)]
+Rtt = Annotated[float, msgspec.Meta(ge=limits.MIN_RTT_MS, le=limits.MAX_RTT_MS)]
+Age = Annotated[float, msgspec.Meta(ge=0, le=records.MAX_AGE_S)]
+
+
+class PeerError(Exception):
+    """The other side sent something that cannot be used. `reason` labels the counter."""
+
+    def __init__(self, reason: str, message: str) -> None:
+        super().__init__(message)
+        self.reason = reason
+
+
+class Sender(msgspec.Struct, array_like=True, frozen=True, gc=False):
+    name: str
+    host: str
+    port: Annotated[int, msgspec.Meta(ge=0, le=65535)]
+    incarnation: Counter32
+    boot: int  # random at each start: tells a peer from another of the same name
+    seniority: int  # ticks for which it has held its name; -1 while it yields the name to another
+
+
+class Held(msgspec.Struct, array_like=True, frozen=True, gc=False):
+    """What the sender knows of the receiver."""
+
+    host: str  # the address that it dialed, or saw the request come from
+    id: Id = 0
+    incarnation: int = -1
+    version: Annotated[int, msgspec.Meta(ge=0, le=records.MAX_VERSION)] = 0
+
+
+class Digest(msgspec.Struct, array_like=True, frozen=True, gc=False):
+    """All members that the sender knows with ids from `first` to `last`, and the bytes it wants back."""
+
+    first: Id
+    last: Id
+    shift: Annotated[int, msgspec.Meta(ge=0, le=48)]  # which bits of an id are its tag
+    entries: bytes
+    room: Annotated[int, msgspec.Meta(ge=0)]
+
+
+class Told(msgspec.Struct, array_like=True, frozen=True, gc=False):
+    """The sender's last probe of the receiver."""
+
+    rtt_ms: Rtt
+    held_out: bool
+
+
+class Doubt(msgspec.Struct, array_like=True, frozen=True, gc=False):
+    """A request to check on a member that the observers could not reach."""
+
+    id: Id
+    incarnation: Counter32
+    needed: int
+    observers: Annotated[list[Id], msgspec.Meta(max_length=32)]
+
+
+class Note(msgspec.Struct, array_like=True, frozen=True, gc=False):
+    """The part of a record that few members have, and that has no fixed size."""
+
+    id: Id
+    cuts: Annotated[bytes, msgspec.Meta(max_length=4 * limits.MAX_LISTED_CUTS)]  # short ids
+    targets: dict[str, tuple[Rtt | None, Age]]  # None where probes fail
+
+
+class Message(msgspec.Struct, omit_defaults=True, gc=False):
+    v: int
+    model: str
+    sender: Sender
+    you: Held
+    cards: list[Card] = []
+    records: bytes = b""
+    notes: list[Note] = []
+    digest: Digest | None = None
+    told: Told | None = None
+    doubts: Annotated[list[Doubt], msgspec.Meta(max_length=32)] = []
+    call_me: bool = False  # the sender wonders whether anyone can connect to it
+    more: bool = False  # the digest showed more unknown members than fit in the reply
+
+
+def encode(message: Message) -> bytes:
+    body: bytes = msgpack.packb(msgspec.to_builtins(message, builtin_types=(bytes,)))
+    return body
+
+
+def decode(body: bytes) -> Message:
+    if len(body) > limits.MAX_BODY_BYTES:
+        raise PeerError("oversized", f"the message is over {limits.MAX_BODY_BYTES} bytes")
+    try:
+        fields = msgpack.unpackb(body)
+        if isinstance(fields, dict) and fields.get("v", WIRE_VERSION) != WIRE_VERSION:
+            raise PeerError(
+                "version",
+                f"the message has wire version {fields['v']!r:.20} and this peer reads version "
+                f"{WIRE_VERSION}: upgrade the older one",
+            )
+        message = msgspec.convert(fields, Message, builtin_types=(bytes,))
+        check_name(message.sender.name)
+        check_host(message.sender.host)
+        check_host(message.you.host)
+        check_contents(message.model, message.cards, message.records, message.notes)
+        if message.digest and len(message.digest.entries) % DIGEST_ENTRY.itemsize:
+            raise ValueError("the digest has the wrong length")
+    except (ValueError, TypeError, msgspec.ValidationError, msgpack.UnpackException) as error:
+        raise PeerError("malformed", f"the message is malformed: {error!s:.200}") from None
+    return message
+
+
+def check_contents(model: str, cards: list[Card], packed: bytes, notes: list[Note]) -> None:
+    """What types alone do not settle. Raises ValueError."""
+    for card in cards:
+        card.check()
+    for note in notes:
+        check_targets(list(note.targets))
+    if model == MODEL_ID and len(packed) % records.RECORD.itemsize:
+        raise ValueError("the vectors have the wrong length")

@@ -1,0 +1,58 @@
+"""A host's vectors, and the RTT that two hosts' vectors predict.
+
+Host i has an outgoing x and an incoming y, each with a bias: sqrt(d_ij) ~ x_i.y_j + a_i + b_j. They are
+stored as one flat array, [x, 1, a, y, 1, b], so that a prediction is a single dot product with the other
+host's mirrored array.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dmfpeer.model.loss import Value, residual_unit
+
+Floats = NDArray[np.float64]
+Vectors = NDArray[np.float32]
+
+RANK = 24
+# Names the meaning and layout of the vectors. Vectors of different models are never mixed.
+MODEL_ID = "sqrt24"
+
+SIDE = RANK + 2
+SIZE = 2 * SIDE
+# Positions of what is learned, by side: the factors, then the bias.
+LEARNED = np.array([[*range(RANK), RANK + 1], [*range(SIDE, SIDE + RANK), SIZE - 1]])
+MIRROR = np.array([*range(SIDE, SIDE + RANK), SIZE - 1, SIZE - 2, *range(RANK), RANK + 1, RANK])
+
+# A pair is seldom much closer than either end's nearest measured peer.
+FLOOR_SHARE = 0.7
+
+
+def from_learned(learned: NDArray[np.floating]) -> Vectors:
+    """Stored arrays (..., SIZE) from factors and biases (..., 2, RANK + 1)."""
+    vectors = np.ones((*learned.shape[:-2], SIZE), np.float32)
+    vectors[..., LEARNED] = learned
+    return vectors
+
+
+def directions(directed: bool) -> Vectors:
+    """Weights of the terms of a dot product: the mean of both directions, or the outgoing one alone."""
+    return np.repeat(np.array([1, 0] if directed else [0.5, 0.5], np.float32), SIDE)
+
+
+def larger(a: Value, b: Value | float) -> Value:
+    """max() as arithmetic: one formula then serves arrays, and single floats at Python's own speed."""
+    return (a + b + abs(a - b)) / 2
+
+
+def rtt_interval(
+    root: Value, nearest_ms: Value, typical_ms_product: Value, width_product: Value
+) -> tuple[Value, Value, Value]:
+    """The predicted RTT with its 90% interval, from the dot product `root`.
+
+    `nearest_ms` is the larger of the two ends' nearest RTTs; the products are over the two ends.
+    """
+    rtt_ms = larger(larger(root, 0.0) ** 2, FLOOR_SHARE * nearest_ms)
+    root = rtt_ms**0.5
+    reach = width_product**0.5 * residual_unit(rtt_ms, typical_ms_product**0.5)
+    # Dividing keeps the lower end positive however unsure the prediction is.
+    return rtt_ms, rtt_ms / (1 + reach / root) ** 2, (root + reach) ** 2

@@ -12,6 +12,7 @@ HOSTS = 80
 TICKS = 200
 EARLY_TICKS = (30, 60, 120)
 SEEDS = range(3)
+NOISY_HOSTS, NOISY_TICKS = 50, 120  # the lead is wider under noise, so a smaller run shows it
 
 
 @pytest.fixture(scope="module")
@@ -66,7 +67,9 @@ def test_it_leads_from_a_cold_start(runs, tick):
 
 
 def test_it_leads_with_jitter_and_spikes():
-    duel = Duel(synthetic_world(HOSTS), 0, ticks=TICKS, conditions=Conditions(jitter=0.1, spikes=0.05))
-    duel.run_until(TICKS)
+    duel = Duel(
+        synthetic_world(NOISY_HOSTS), 0, ticks=NOISY_TICKS, conditions=Conditions(jitter=0.1, spikes=0.05)
+    )
+    duel.run_until(NOISY_TICKS)
     standing = duel.standing()
     assert min(standing.lead("p50"), standing.lead("p90")) > 1

@@ -1,0 +1,86 @@
+"""A report as text for people."""
+
+from collections.abc import Sequence
+from typing import Any
+
+EXAMPLES = 10
+SCORES = {
+    "all_pairs": "all pairs",
+    "unmeasured_pairs": "pairs that nobody measured",
+    "model_alone": "all pairs, model alone",
+}
+
+
+def progress_line(report: dict[str, Any]) -> str:
+    pairs, score = report["pairs"], report["all_pairs"]
+    answered = sum(pair["rtt_ms"] is not None for pair in pairs)
+    measured = sum(pair["measured"] for pair in pairs)
+    line = (
+        f"{report['elapsed_s']:4.0f} s  {report['running']}/{report['peers']} peers  "
+        f"{measured / len(pairs):4.0%} of pairs probed  {answered / len(pairs):4.0%} answered"
+    )
+    if score["pairs"]:
+        line += f"  median error {_percent(score['median_error']):>6}  p90 {_percent(score['p90_error']):>6}"
+    return line
+
+
+def report_text(report: dict[str, Any]) -> str:
+    lines = [
+        f"{report['running']} of {report['peers']} peers running on {report['network']}.",
+        f"What {report['asked']} answers after {report['elapsed_s']:.0f} s:",
+        "",
+        *table(["FROM", "TO", "SOURCE", "TRUE ms", "ANSWER ms", "MODEL ms", "ERROR"], _examples(report), 3),
+        "",
+    ]
+    if report["shaping"] == "none":
+        return "\n".join(
+            [*lines, "Nothing is delayed on loopback, so there is no true RTT to score against."]
+        )
+    scores = [
+        [
+            label,
+            score["pairs"],
+            score["unanswered"],
+            *map(_percent, (score["median_error"], score["p90_error"])),
+        ]
+        for key, label in SCORES.items()
+        for score in [report[key]]
+    ]
+    lines += table(["RELATIVE ERROR", "PAIRS", "UNANSWERED", "MEDIAN", "P90"], scores, 1)
+    broken = report["broken_pairs"]
+    if broken["pairs"]:
+        lines += [
+            "",
+            f"Pairs cut or with an end down: {broken['pairs']}; answered unreachable: {broken['noticed']}.",
+        ]
+    return "\n".join(lines)
+
+
+def table(header: Sequence[str], rows: Sequence[Sequence[object]], text_columns: int) -> list[str]:
+    """The columns after the first `text_columns` hold numbers, and align right."""
+    cells = [header, *([str(cell) for cell in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return [
+        "  ".join(
+            cell.ljust(width) if column < text_columns else cell.rjust(width)
+            for column, (cell, width) in enumerate(zip(row, widths, strict=True))
+        ).rstrip()
+        for row in cells
+    ]
+
+
+def _examples(report: dict[str, Any]) -> list[list[str]]:
+    """Pairs spread evenly from the nearest to the farthest, whatever their error."""
+    pairs = sorted(report["pairs"], key=lambda pair: pair["true_ms"] or 0)
+    count = min(EXAMPLES, len(pairs))
+    rows = []
+    for pair in (pairs[(2 * step + 1) * len(pairs) // (2 * count)] for step in range(count)):
+        true_ms, rtt_ms = pair["true_ms"], pair["rtt_ms"]
+        error = f"{rtt_ms / true_ms - 1:+.1%}" if true_ms and rtt_ms is not None else "-"
+        times = ["-" if ms is None else f"{ms:.2f}" for ms in (true_ms, rtt_ms, pair["predicted_ms"])]
+        rows.append([pair["from"], pair["to"], pair["source"], *times, error])
+    return rows
+
+
+def _percent(fraction: float | None) -> str:
+    return "-" if fraction is None else f"{fraction:.1%}"

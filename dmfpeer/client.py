@@ -40,7 +40,6 @@ class Host(TypedDict):
     name: str
     address: str | None
     tags: dict[str, str]
-    kind: Literal["member", "target"]
 
 
 class NearPeer(Host, Estimate):
@@ -48,7 +47,9 @@ class NearPeer(Host, Estimate):
 
 
 class Member(Host, Estimate):
-    state: Literal["alive", "suspect", "dead", "left"]
+    state: Literal["alive", "suspect", "dead", "left", "target"]
+    vectors_age_s: float | None
+    probers: NotRequired[int]
 
 
 Nearest = TypedDict("Nearest", {"from": str, "peers": list[NearPeer]})
@@ -73,6 +74,8 @@ class Placement(TypedDict):
 
 class Relay(Host):
     rtt_ms: float
+    low_ms: float
+    high_ms: float
 
 
 class Detours(_Ends):
@@ -100,7 +103,7 @@ class Client:
         try:
             url = urlsplit(api if "://" in api else f"http://{api}")
             kind = {"http": http.client.HTTPConnection, "https": http.client.HTTPSConnection}[url.scheme]
-            port = url.port or (kind.default_port if "://" in api else API_PORT)
+            port = url.port or ({"http": 80, "https": 443}[url.scheme] if "://" in api else API_PORT)
             self._connection = kind(url.hostname or "127.0.0.1", port, timeout=timeout_s)
         except (KeyError, ValueError, http.client.InvalidURL):
             raise InputError(
@@ -140,11 +143,15 @@ class Client:
         limit: int | None = None,
         tags: Tags | None = None,
     ) -> Placement:
-        query = {"clients": ",".join(clients), "objective": objective, "limit": limit, "tag": _filter(tags)}
+        query = {"clients": list(clients), "objective": objective, "limit": limit, "tag": _filter(tags)}
         return cast(Placement, self._ask("/v1/place", query))
 
-    def detour(self, origin: str | None, to: str, limit: int | None = None) -> Detours:
-        return cast(Detours, self._ask("/v1/detour", {"from": origin, "to": to, "limit": limit}))
+    def detour(
+        self, origin: str | None, to: str, limit: int | None = None, tags: Tags | None = None
+    ) -> Detours:
+        return cast(
+            Detours, self._ask("/v1/detour", {"from": origin, "to": to, "limit": limit, "tag": _filter(tags)})
+        )
 
     def peers(self, tags: Tags | None = None) -> list[Member]:
         return cast(list[Member], self._ask("/v1/peers", {"tag": _filter(tags)})["peers"])

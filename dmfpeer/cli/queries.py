@@ -94,7 +94,7 @@ def nearest(
         return _print_json(answer)
     _print_table(
         ("NAME", *_ESTIMATE_COLUMNS, "ADDRESS", "TAGS"),
-        [(p["name"], *_estimate(p), p["address"] or p["kind"], _tags(p["tags"])) for p in answer["peers"]],
+        [(p["name"], *_estimate(p), p["address"] or "-", _tags(p["tags"])) for p in answer["peers"]],
         f"No live peer{' with these tags' if tags else ''} has a known RTT from {answer['from']}.",
     )
 
@@ -137,10 +137,11 @@ def place(
 @click.command()
 @_pair_argument
 @_limit_option
+@_tag_option
 @_query_options
-def detour(hosts: tuple[str, ...], limit: int | None, api: str, as_json: bool) -> None:
+def detour(hosts: tuple[str, ...], limit: int | None, tags: dict[str, str], api: str, as_json: bool) -> None:
     """List one-hop relays that beat the direct path."""
-    answer = Client(api).detour(*_pair(hosts), limit)
+    answer = Client(api).detour(*_pair(hosts), limit, tags)
     if as_json:
         return _print_json(answer)
     direct_ms, source = answer["direct_ms"], answer["direct_source"]
@@ -166,7 +167,7 @@ def peers(tags: dict[str, str], api: str, as_json: bool) -> None:
         [
             (
                 m["name"],
-                m["address"] or m["kind"],
+                m["address"] or "-",
                 m["state"],
                 _ms(m["rtt_ms"]),
                 m["source"],

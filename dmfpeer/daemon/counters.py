@@ -6,7 +6,17 @@ from dataclasses import dataclass, field
 PROBE_METHODS = ("icmp", "udp")
 PROBE_RESULTS = ("ok", "timeout", "error", "discarded")
 EXCHANGE_RESULTS = ("ok", "timeout", "error", "refused", "invalid")
-REJECT_REASONS = ("key", "malformed", "version", "replay", "too_large", "slow", "connections", "stranger")
+REJECT_REASONS = (
+    "key",
+    "malformed",
+    "version",
+    "replay",
+    "too_large",
+    "slow",
+    "connections",
+    "stranger",
+    "host",
+)
 
 
 @dataclass

@@ -19,6 +19,8 @@ log = logging.getLogger(__name__)
 
 # For each listener. Three of them stay under the usual limit of 1,024 descriptors.
 MAX_CONNECTIONS = 256
+# Room to name 1,000 clients in a placement query.
+MAX_URL_BYTES = 64 << 10
 BODY_DEADLINE_S = 5.0
 JSON_HEADERS = {"Content-Type": "application/json", "Server": "dmfpeer"}
 
@@ -96,6 +98,7 @@ class Listener(web.Server):
             lingering_time=1.0,
             read_bufsize=1 << 16,
             max_headers=64,
+            max_line_size=MAX_URL_BYTES,
         )
         self._handler = handler
         self._patience_s = patience_s

@@ -1,0 +1,201 @@
+"""The API port: who may ask, which route answers, and how a long answer is sent."""
+
+import asyncio
+import contextlib
+import socket
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from aiohttp import web
+
+from dmfpeer.core.answers import UnknownHost
+from dmfpeer.daemon import metrics, render
+from dmfpeer.daemon.address import is_ip, parse_address
+from dmfpeer.daemon.listener import JSON_HEADERS, Refusal, read_body
+from dmfpeer.daemon.node import Node
+from dmfpeer.daemon.query import Query
+from dmfpeer.daemon.recent import Recent
+from dmfpeer.daemon.routes import Pieces, Routes
+
+# MAX_PAIRS with names of 35 characters.
+MAX_BATCH_BYTES = 4 << 20
+# Batches past SMALL_BATCH_BYTES that are handled at once, which bounds their memory.
+SMALL_BATCH_BYTES = 64 << 10
+MAX_LARGE_BATCHES = 8
+# A long answer gives the loop back after about this much work, or this many bytes.
+TURN_S = 0.002
+TURN_BYTES = 256 << 10
+
+# Nobody can register a name under these, so no site can have one.
+_PRIVATE_SUFFIXES = (".localhost", ".internal", ".cluster.local")
+_FOLDER = Path(__file__).parent
+_PAGE_TYPES = {
+    ".html": "text/html; charset=utf-8",
+    ".js": "text/javascript; charset=utf-8",
+    ".css": "text/css; charset=utf-8",
+    ".json": "application/json",
+    ".svg": "image/svg+xml",
+    ".png": "image/png",
+}
+_TEXT_HEADERS = {"Server": "dmfpeer", "X-Content-Type-Options": "nosniff"}
+_CSV_HEADERS = _TEXT_HEADERS | {"Content-Type": "text/csv; charset=utf-8"}
+_METRICS_HEADERS = _TEXT_HEADERS | {"Content-Type": metrics.CONTENT_TYPE}
+_PAGE_HEADERS = _TEXT_HEADERS | {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; "
+        "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+    ),
+    "Referrer-Policy": "no-referrer",
+    "Cache-Control": "no-cache",
+}
+
+
+class Api:
+    def __init__(self, node: Node) -> None:
+        self._node = node
+        self._routes = routes = Routes(node.answers)
+        self._json_routes: dict[str, Callable[[str], bytes | Pieces]] = {
+            "/v1/distance": routes.distance,
+            "/v1/nearest": routes.nearest,
+            "/v1/place": routes.place,
+            "/v1/detour": routes.detour,
+            "/v1/peers": routes.peers,
+            "/v1/sd": routes.service_discovery,
+            "/v1/status": self._status,
+            "/healthz": lambda _: b'{"status":"ok"}',
+            "/readyz": self._readiness,
+        }
+        self._files = _page_files()
+        settings = node.settings
+        names = (socket.gethostname(), settings.api.host, *settings.api_hosts)
+        self._own_names = {name.lower().rstrip(".") for name in names}
+        self._good_hosts: Recent[str, None] = Recent(64)
+        self._turn = asyncio.Lock()
+        self._large_batches = 0
+
+    async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
+        if (host := request.headers.get("Host", "")) not in self._good_hosts:
+            self._check_host(host)
+        path, _, text = request.raw_path.partition("?")
+        try:
+            route = self._json_routes.get(path)
+            if route is None:
+                return await self._other_route(request, path, text)
+            _require_get(request)
+            answer = route(text)
+            if isinstance(answer, bytes):
+                return web.Response(body=answer, headers=JSON_HEADERS)
+            return await self._send(request, answer, JSON_HEADERS)
+        except UnknownHost as error:
+            raise Refusal(404, "unknown_host", str(error)) from None
+
+    async def handle_metrics_only(self, request: web.BaseRequest) -> web.StreamResponse:
+        if request.path != "/metrics":
+            raise Refusal(404, "not_found", "this port serves /metrics alone")
+        _require_get(request)
+        return await self._send(request, self._scrape(), _METRICS_HEADERS)
+
+    async def _other_route(self, request: web.BaseRequest, path: str, text: str) -> web.StreamResponse:
+        if path == "/metrics":
+            return await self.handle_metrics_only(request)
+        if path == "/v1/distances":
+            if request.method != "POST":
+                raise Refusal(405, "method_not_allowed", "this route takes POST", {"Allow": "POST"})
+            with self._room_for_batch(request):
+                pieces = self._routes.distances(text, await read_body(request, MAX_BATCH_BYTES))
+                return await self._send(request, pieces, JSON_HEADERS)
+        if path == "/v1/matrix":
+            _require_get(request)
+            pieces, is_csv = self._routes.matrix(
+                text, request.headers.get("Accept", "").startswith("text/csv")
+            )
+            return await self._send(request, pieces, _CSV_HEADERS if is_csv else JSON_HEADERS)
+        if file := self._files.get(path):
+            _require_get(request)
+            headers = _PAGE_HEADERS | {"Content-Type": _PAGE_TYPES[file.suffix]}
+            return web.Response(body=file.read_bytes(), headers=headers)
+        raise Refusal(404, "not_found", f"there is no route {path[:80]!r}; /openapi.json lists them")
+
+    def _status(self, text: str) -> bytes:
+        Query(text, ())
+        return render.encode(self._node.status())
+
+    def _readiness(self, _text: str) -> bytes:
+        if why := self._node.why_not_ready():
+            raise Refusal(503, "not_ready", why)
+        return b'{"status":"ready"}'
+
+    def _scrape(self) -> Pieces:
+        yield self._node.metrics.render()
+
+    def _check_host(self, header: str) -> None:
+        """Refuse a public DNS name: a site can point its own at this port, and so read it from a browser."""
+        try:
+            name = parse_address(header, 80).host.lower().rstrip(".") if header else ""
+        except ValueError:
+            raise Refusal(400, "bad_host", "the Host header is not HOST:PORT") from None
+        if not (
+            "." not in name or is_ip(name) or name.endswith(_PRIVATE_SUFFIXES) or name in self._own_names
+        ):
+            self._node.counters.rejected["host"] += 1
+            raise Refusal(
+                403, "bad_host", f"the API does not answer as {name!r}; use its IP address, or add --api-host"
+            )
+        self._good_hosts[header] = None
+
+    @contextlib.contextmanager
+    def _room_for_batch(self, request: web.BaseRequest) -> Iterator[None]:
+        large = request.content_length is None or request.content_length > SMALL_BATCH_BYTES
+        if large and self._large_batches >= MAX_LARGE_BATCHES:
+            message = f"{MAX_LARGE_BATCHES} large batches are being answered; try again"
+            raise Refusal(503, "busy", message, {"Retry-After": "1"})
+        self._large_batches += large
+        try:
+            yield
+        finally:
+            self._large_batches -= large
+
+    async def _send(
+        self, request: web.BaseRequest, pieces: Pieces, headers: dict[str, str]
+    ) -> web.StreamResponse:
+        """Work in short turns, no faster than the client reads. A route may refuse until it yields a byte."""
+        data, finished = b"", False
+        while not (data or finished):
+            data, finished = await self._take_turn(pieces)
+        if finished:
+            return web.Response(body=data, headers=headers)
+        response = web.StreamResponse(headers=headers)
+        with contextlib.suppress(ConnectionError):
+            await response.prepare(request)
+            if request.method != "HEAD":
+                while not finished:
+                    await response.write(data)
+                    data, finished = await self._take_turn(pieces)
+                await response.write_eof(data)
+        return response
+
+    async def _take_turn(self, pieces: Pieces) -> tuple[bytes, bool]:
+        # However many long answers are under way, one of them works in each pass of the loop.
+        async with self._turn:
+            await asyncio.sleep(0)
+            taken, size, end = [], 0, time.monotonic() + TURN_S
+            for piece in pieces:
+                taken.append(piece)
+                size += len(piece)
+                if size >= TURN_BYTES or time.monotonic() >= end:
+                    return b"".join(taken), False
+            return b"".join(taken), True
+
+
+def _require_get(request: web.BaseRequest) -> None:
+    if request.method not in ("GET", "HEAD"):
+        raise Refusal(405, "method_not_allowed", "this route takes GET", {"Allow": "GET, HEAD"})
+
+
+def _page_files() -> dict[str, Path]:
+    """Every path that names a file. No part of a request ever becomes part of a file name."""
+    page = _FOLDER / "web"
+    files = {f"/{file.relative_to(page)}": file for file in page.rglob("*") if file.suffix in _PAGE_TYPES}
+    files |= {"/": page / "index.html", "/openapi.json": _FOLDER / "openapi.json"}
+    return {path: file for path, file in files.items() if file.is_file()}

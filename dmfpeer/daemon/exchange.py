@@ -1,0 +1,197 @@
+"""The exchange between two peers: one TCP connection, one sealed POST, one sealed reply."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import socket
+import time
+
+import aiohttp
+import msgspec
+from aiohttp import web
+from yarl import URL
+
+from dmfpeer.core import limits
+from dmfpeer.core.peer import Contact, Peer
+from dmfpeer.core.wire import PeerError
+from dmfpeer.daemon import sealing
+from dmfpeer.daemon.address import Address, family_of, unmapped
+from dmfpeer.daemon.counters import Counters
+from dmfpeer.daemon.keys import Keyring
+from dmfpeer.daemon.listener import Refusal, read_body
+from dmfpeer.daemon.recent import Recent
+
+log = logging.getLogger(__name__)
+
+EXCHANGE_PATH = "/v1/exchange"
+MAX_ENVELOPE_BYTES = limits.MAX_BODY_BYTES + sealing.OVERHEAD_BYTES
+# For each of the handshake-and-ticket and the exchange proper: a long path and one retransmission.
+EXCHANGE_DEADLINE_S = 3.0
+# Tickets held, and addresses that peers have lately connected from.
+MAX_REMEMBERED_PEERS = 1024
+SOURCE_LIFE_S = 600.0
+_REPLY_HEADERS = {"Server": "dmfpeer"}
+_UNSENT_HEADERS = ("Accept", "Accept-Encoding", "User-Agent", "Content-Type")
+_MAX_QUOTED_CHARS = 200
+
+
+class ExchangeServer:
+    """The peer port's only route."""
+
+    def __init__(self, peer: Peer, keyring: Keyring, counters: Counters) -> None:
+        self._peer = peer
+        self._keyring = keyring
+        self._rejected = counters.rejected
+        self._tickets = sealing.TicketOffice(time.monotonic())
+        self._sources: Recent[str, float] = Recent(MAX_REMEMBERED_PEERS)
+
+    def is_member(self, host: str) -> bool:
+        """Behind NAT, or with several interfaces, a member sends from an address it does not advertise."""
+        return self._peer.is_member_host(host) or time.monotonic() < self._sources.get(host, 0.0)
+
+    async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
+        source = unmapped(request.remote or "")
+        if request.method != "POST" or request.raw_path != EXCHANGE_PATH:
+            self._rejected["malformed"] += 1
+            raise Refusal(
+                404, "not_found", "this port is for dmfpeer's peers; queries go to the --api address"
+            )
+        try:
+            reply = self._reply(await read_body(request, MAX_ENVELOPE_BYTES), source)
+        except Refusal as refusal:
+            self._note(refusal.code, source, refusal)
+            raise
+        except PeerError as error:
+            if error.reason != "self":
+                self._note(error.reason, source, error)
+            raise Refusal(403 if error.reason == "key" else 400, error.reason, str(error)) from None
+        return web.Response(body=reply, headers=_REPLY_HEADERS)
+
+    def _reply(self, envelope: bytes, source: str) -> bytes:
+        now = time.monotonic()
+        request = sealing.unseal(self._keyring.keys, sealing.REQUEST, envelope)
+        body = b""
+        if self._tickets.redeem(request.ticket, now):
+            body = self._peer.serve(request.body, source, now)
+            self._sources[source] = now + SOURCE_LIFE_S
+        elif request.body:
+            self._rejected["replay"] += 1
+        # The request's own key: the one that its sender is sure to have, halfway through a rotation.
+        return sealing.seal(request.key, sealing.reply_context(envelope), self._tickets.issue(now), body)
+
+    def _note(self, reason: str, source: str, error: Exception) -> None:
+        self._rejected[reason] += 1
+        log.warning("refused an exchange from %s: %s", source, error)
+
+
+class ExchangeFailed(Exception):
+    """`result` is the counter's label; `reason` is the PeerError's, of either end, if there was one."""
+
+    def __init__(self, result: str, message: str, reason: str = "") -> None:
+        super().__init__(message)
+        self.result = result
+        self.reason = reason
+
+
+class _RefusalBody(msgspec.Struct):
+    error: str
+    message: str
+
+
+class ExchangeClient:
+    def __init__(self, peer: Peer, keyring: Keyring, counters: Counters, source: str) -> None:
+        """`source` is the address to connect from, or empty to let the kernel choose."""
+        self._peer = peer
+        self._keyring = keyring
+        self._counters = counters
+        self._source = source
+        self._tickets: Recent[Address, tuple[bytes, float]] = Recent(MAX_REMEMBERED_PEERS)
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=1.0, socket_factory=self._socket),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            timeout=aiohttp.ClientTimeout(),
+            skip_auto_headers=_UNSENT_HEADERS,
+            auto_decompress=False,
+        )
+
+    async def close(self) -> None:
+        await self._session.close()
+
+    async def exchange(self, contact: Contact) -> ExchangeFailed | None:
+        """Run one exchange and tell the core how it went. Returns what went wrong, if anything did."""
+        address = Address(contact.host, contact.port)
+        try:
+            reply = await self._converse(address, contact)
+            self._peer.accept(contact, reply, time.monotonic())
+        except ExchangeFailed as error:
+            failure = error
+        except PeerError as error:
+            failure = ExchangeFailed("invalid", f"bad reply: {error}", error.reason)
+        except TimeoutError:
+            failure = ExchangeFailed("timeout", f"no answer within {EXCHANGE_DEADLINE_S:g} s")
+        except OSError as error:
+            failure = ExchangeFailed("error", os.strerror(error.errno) if error.errno else str(error))
+        except (aiohttp.ClientError, aiohttp.http.HttpProcessingError):
+            failure = ExchangeFailed("error", "the connection closed early, or did not speak HTTP")
+        else:
+            self._counters.exchanges["ok"] += 1
+            return None
+        self._peer.failed(contact, time.monotonic())
+        if failure.reason != "self":
+            self._counters.exchanges[failure.result] += 1
+            if failure.result == "invalid":
+                self._counters.rejected[failure.reason] += 1
+            # Silence is routine in a fleet, and the core judges it. A refusal needs an operator.
+            level = logging.WARNING if failure.result in ("refused", "invalid") else logging.DEBUG
+            log.log(level, "exchange with %s failed: %s", f"{contact.name} {address}".strip(), failure)
+        return failure
+
+    async def _converse(self, address: Address, contact: Contact) -> bytes:
+        ticket, good_until = self._tickets.pop(address, (sealing.NO_TICKET, 0.0))
+        if time.monotonic() >= good_until:
+            ticket = (await self._post(address, sealing.NO_TICKET, b"")).ticket
+        body = self._peer.request(contact, time.monotonic())
+        reply = await self._post(address, ticket, body)
+        if not reply.body:  # the other end has restarted since it issued the ticket
+            reply = await self._post(address, reply.ticket, body)
+        if not reply.body:
+            raise ExchangeFailed("refused", "it honors no ticket; do several daemons share this address?")
+        good_for_s = sealing.TICKET_LIFE_S - 3 * EXCHANGE_DEADLINE_S
+        self._tickets[address] = (reply.ticket, time.monotonic() + good_for_s)
+        return reply.body
+
+    async def _post(self, address: Address, ticket: bytes, body: bytes) -> sealing.Opened:
+        key = self._keyring.keys[0]
+        envelope = sealing.seal(key, sealing.REQUEST, ticket, body)
+        url = URL(f"http://{address}{EXCHANGE_PATH}", encoded=True)
+        # Only a request for a ticket is followed by another on its connection.
+        headers = {"Connection": "close"} if body else None
+        received = bytearray()
+        async with (
+            asyncio.timeout(EXCHANGE_DEADLINE_S),
+            self._session.post(url, data=envelope, headers=headers, allow_redirects=False) as response,
+        ):
+            while chunk := await response.content.readany():
+                received += chunk
+                if len(received) > MAX_ENVELOPE_BYTES:
+                    raise PeerError("too_large", f"over {MAX_ENVELOPE_BYTES} bytes")
+        if response.status != 200:
+            raise _refusal(response.status, bytes(received))
+        return sealing.unseal([key], sealing.reply_context(envelope), bytes(received))
+
+    def _socket(self, info: aiohttp.AddrInfoType) -> socket.socket:
+        sock = socket.socket(*info[:3])
+        if self._source and family_of(self._source) == sock.family:
+            with contextlib.suppress(OSError):  # if the address is gone for now, any other will do
+                sock.bind((self._source, 0))
+        return sock
+
+
+def _refusal(status: int, body: bytes) -> ExchangeFailed:
+    """A refusal is not sealed, so its words are quoted and nothing is decided by them."""
+    try:
+        said = msgspec.json.decode(body, type=_RefusalBody)
+    except (ValueError, RecursionError):
+        return ExchangeFailed("refused", f"HTTP status {status}; is this the --listen port of a dmfpeer?")
+    return ExchangeFailed("refused", f"it says {said.message[:_MAX_QUOTED_CHARS]!r}")

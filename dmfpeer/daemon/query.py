@@ -1,0 +1,71 @@
+"""A request's parameters. One that is unknown, repeated or empty is refused: ignoring it would answer
+another question than the one that was asked."""
+
+import difflib
+from urllib.parse import unquote_plus
+
+from dmfpeer.daemon.listener import Refusal
+
+_REPEATABLE = ("tag", "clients")
+
+
+def bad_parameter(message: str) -> Refusal:
+    return Refusal(400, "bad_parameter", message)
+
+
+class Query:
+    __slots__ = ("lists", "values")
+
+    def __init__(self, text: str, allowed: tuple[str, ...]) -> None:
+        self.values: dict[str, str] = {}
+        self.lists: dict[str, list[str]] = {}
+        # parse_qsl would take a third of the time of a whole request.
+        escaped = "%" in text or "+" in text
+        for field in text.split("&"):
+            if not field:
+                continue
+            name, _, value = field.partition("=")
+            if escaped:
+                name, value = unquote_plus(name), unquote_plus(value)
+            if name not in allowed:
+                close = difflib.get_close_matches(name[:40], allowed, 1)
+                hint = f"did you mean {close[0]!r}?" if close else f"it takes {', '.join(allowed) or 'none'}"
+                raise Refusal(400, "unknown_parameter", f"this route has no parameter {name[:40]!r}; {hint}")
+            if not value:
+                raise bad_parameter(f"{name!r} is empty; give it a value, or leave it out")
+            if name in _REPEATABLE:
+                self.lists.setdefault(name, []).append(value)
+            elif name in self.values:
+                raise bad_parameter(f"{name!r} is given twice")
+            else:
+                self.values[name] = value
+
+    def required(self, name: str) -> str:
+        if name not in self.values:
+            raise bad_parameter(f"{name!r} is required")
+        return self.values[name]
+
+    def limit(self, default: int, most: int) -> int:
+        text = self.values.get("limit")
+        if text is None:
+            return default
+        if not (text.isascii() and text.isdigit() and len(text) < 20 and 1 <= int(text) <= most):
+            raise bad_parameter(f"'limit' must be a whole number from 1 to {most}")
+        return int(text)
+
+    def choice(self, name: str, choices: tuple[str, ...]) -> str:
+        """The first choice is the default."""
+        value = self.values.get(name, choices[0])
+        if value not in choices:
+            raise bad_parameter(f"{name!r} must be one of {', '.join(choices)}")
+        return value
+
+    def tags(self) -> dict[str, str]:
+        tags: dict[str, str] = {}
+        for item in self.lists.get("tag", ()):
+            key, equals, value = item.partition("=")
+            if not key or not equals:
+                raise bad_parameter(f"the tag {item[:40]!r} is not KEY=VALUE")
+            if tags.setdefault(key, value) != value:
+                raise bad_parameter(f"the tag {key[:40]!r} is given twice, and no host has two values for it")
+        return tags

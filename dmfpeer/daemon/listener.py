@@ -42,6 +42,12 @@ class Refusal(Exception):
         message = str(self).encode(errors="backslashreplace").decode()
         return msgspec.json.encode({"error": self.code, "message": message})
 
+    def response(self, request: web.BaseRequest) -> web.Response:
+        response = web.Response(status=self.status, body=self.body, headers=self.headers)
+        if not request.content.is_eof():
+            response.force_close()
+        return response
+
 
 async def read_body(request: web.BaseRequest, max_bytes: int) -> bytes:
     too_large = Refusal(413, "too_large", f"the body is larger than the limit of {max_bytes} bytes")
@@ -141,10 +147,12 @@ class Listener(web.Server):
         try:
             return await self._handler(request)
         except Refusal as refusal:
-            response = web.Response(status=refusal.status, body=refusal.body, headers=refusal.headers)
-            if not request.content.is_eof():
-                response.force_close()
-            return response
+            return refusal.response(request)
+        except Exception:
+            if request.writer.output_size:
+                raise  # aiohttp logs it and cuts the connection, so half an answer cannot pass for a whole
+            log.exception("a request for %.80r failed", request.raw_path)
+            return Refusal(500, "internal", "the daemon hit a bug; its log has the details").response(request)
 
     def _sweep(self) -> None:
         self._sweep_timer = None

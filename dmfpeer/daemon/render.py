@@ -24,6 +24,7 @@ encode = msgspec.json.Encoder().encode
 # Microseconds: finer than any measurement.
 MS_DIGITS = 3
 AGE_DIGITS = 1
+_MS_STEPS, _AGE_STEPS = 10**MS_DIGITS, 10**AGE_DIGITS
 ROWS_A_PIECE = 256
 PAIRS_A_PIECE = 1024
 
@@ -44,7 +45,8 @@ class Pair(msgspec.Struct, gc=False, rename={"origin": "from"}):
 
 
 def ms(value: float | None) -> float | None:
-    return value and round(value, MS_DIGITS)
+    # round(value, digits) goes through decimal text, and takes five times as long.
+    return value and round(value * _MS_STEPS) / _MS_STEPS
 
 
 def host(card: Card) -> dict[str, Any]:
@@ -54,7 +56,7 @@ def host(card: Card) -> dict[str, Any]:
 def distance(answers: Answers, a: int, b: int) -> bytes:
     source, rtt_ms, predicted_ms, low_ms, high_ms, age_s = answers.distance(a, b, time.monotonic())
     cards = answers.directory.cards
-    age_s = age_s and round(age_s, AGE_DIGITS)
+    age_s = age_s and round(age_s * _AGE_STEPS) / _AGE_STEPS
     return encode(
         Pair(
             cards[a].name, cards[b].name, ms(rtt_ms), source, ms(predicted_ms), ms(low_ms), ms(high_ms), age_s

@@ -1,0 +1,135 @@
+#!/usr/bin/env python3
+"""Fuzz what the daemon reads from peers and from disk, with atheris (pip install atheris).
+
+    scripts/fuzz_daemon.py wire|state [-max_total_time=60] [other libFuzzer flags]
+
+Each run starts from real messages or a real state file. Mutation is applied inside the seal and the
+checksum, as a faulty member or disk controller would leave it. An input must be refused with the
+documented error, or else leave a peer that still ticks, exchanges, saves and answers with valid JSON.
+"""
+
+import json
+import random
+import struct
+import sys
+import tempfile
+import zlib
+from pathlib import Path
+
+import atheris
+import numpy as np
+
+with atheris.instrument_imports(include=["dmfpeer"]):
+    from dmfpeer.core import snapshot, status
+    from dmfpeer.core.answers import Answers
+    from dmfpeer.core.config import PeerConfig
+    from dmfpeer.core.peer import Contact, Peer
+    from dmfpeer.core.wire import PeerError
+    from dmfpeer.daemon import render, sealing
+    from dmfpeer.daemon.keys import Key
+    from dmfpeer.daemon.routes import Routes
+    from dmfpeer.daemon.state import Saved, decode_state, encode_state
+
+PEERS, TICKS = 8, 60
+SENDER = Contact("p1", "127.0.0.2", 7470)
+STATE_HEADER_BYTES = 14  # up to the checksum
+
+
+def new_peer(number):
+    config = PeerConfig(
+        f"p{number}", f"127.0.0.{number + 1}", tags={"zone": "a"}, targets=("db",), metrics=":1"
+    )
+    return Peer(config, 0, random.Random(number))
+
+
+def settled_cluster():
+    """The first peer of a cluster in which one member has died, and the messages that it was sent."""
+    peers, messages = {peer.config.host: peer for peer in map(new_peer, range(PEERS))}, []
+    first = peers["127.0.0.1"]
+    for now in range(TICKS):
+        if now == TICKS - 20:
+            peers.popitem()
+        for number, peer in enumerate(peers.values()):
+            orders = peer.tick(now)
+            for probe in orders.probes:
+                peer.probed(probe, 5.0 + number + sum(probe.name.encode()) % 9, now)
+            for contact in [Contact("", "127.0.0.1", 7470)] if peer.alone and number else orders.contacts:
+                if other := peers.get(contact.host):
+                    request = peer.request(contact, now)
+                    reply = other.serve(request, peer.config.host, now)
+                    peer.accept(contact, reply, now)
+                    messages += [request] * (other is first) + [reply] * (peer is first)
+                else:
+                    peer.failed(contact, now)
+    return first, messages
+
+
+def check_still_works(peer):
+    for now in (TICKS, TICKS + 1):
+        orders = peer.tick(now)
+        for probe in orders.probes:
+            peer.probed(probe, 10.0, now)
+        for contact in orders.contacts:
+            witness = new_peer(PEERS)
+            peer.accept(contact, witness.serve(peer.request(contact, now), peer.config.host, now), now)
+    answers = Answers(peer)
+    routes = Routes(answers)
+    for pieces in (routes.peers(""), routes.matrix("", False)[0], routes.service_discovery("")):
+        json.loads(b"".join(pieces))
+    render.encode(status.status(peer, TICKS))
+    assert np.isfinite(peer.directory.vectors).all()
+    saved = decode_state(encode_state(Saved(0.0, [], snapshot.snapshot(peer, TICKS + 1))))
+    snapshot.restore(new_peer(0), saved.peer, 0, 0)
+
+
+def fuzz_wire(saved_peer, data):
+    try:
+        sealing.unseal([Key(bytes(32))], sealing.REQUEST, data)
+        raise AssertionError("an unsealed message was opened")
+    except PeerError:
+        pass
+    peer = new_peer(0)
+    snapshot.restore(peer, saved_peer, TICKS, 0)
+    try:
+        if len(data) % 2:  # either role, at no cost to the input's form
+            peer.serve(data, SENDER.host, TICKS)
+        else:
+            peer.accept(SENDER, data, TICKS)
+    except PeerError:
+        return
+    check_still_works(peer)
+
+
+def fuzz_state(data):
+    header, body = data[:STATE_HEADER_BYTES], data[STATE_HEADER_BYTES + 4 :]
+    peer = new_peer(0)
+    try:
+        saved = decode_state(header + struct.pack("!I", zlib.crc32(body)) + body)
+        snapshot.restore(peer, saved.peer, TICKS, 1)
+    except ValueError:
+        assert peer.alone
+        return
+    check_still_works(peer)
+
+
+def main():
+    if sys.argv[1:2] not in (["wire"], ["state"]):
+        raise SystemExit(__doc__)
+    np.seterr(over="raise", divide="raise")
+    peer, messages = settled_cluster()
+    saved = snapshot.snapshot(peer, TICKS)
+    if sys.argv[1] == "wire":
+        seeds, target = messages, lambda data: fuzz_wire(saved, data)
+    else:
+        seeds, target = [encode_state(Saved(0.0, ["k"], saved))], fuzz_state
+    corpus = Path(tempfile.mkdtemp(prefix="dmfpeer-fuzz-"))
+    for number, seed in enumerate(seeds):
+        (corpus / str(number)).write_bytes(seed)
+    # Few changes at a time, or hardly any input would get past the decoder.
+    flags = ["-max_total_time=60", "-len_control=0", "-mutate_depth=2", f"-artifact_prefix={corpus}/"]
+    atheris.Setup([sys.argv[0], *flags, *sys.argv[2:], str(corpus)], target)
+    atheris.Fuzz()
+
+
+if __name__ == "__main__":
+    main()

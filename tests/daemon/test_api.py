@@ -1,0 +1,172 @@
+"""The REST API and the metrics, on three real daemons."""
+
+import json
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+
+from dmfpeer.client import ApiError
+from dmfpeer.daemon.api import MAX_BATCH_BYTES
+from dmfpeer.daemon.routes import MAX_PAIRS
+from dmfpeer.datasets.read import read_matrix
+from tests.daemon.harness import until
+
+
+def test_any_peer_answers_for_any_pair(trio):
+    a, _, c = trio
+    until(lambda: a.ask("distance", "BEE", "c")["source"] == "measured")
+    answer = a.ask("distance", "BEE", c.host)
+    assert (answer["from"], answer["to"]) == ("Bee", "c")
+    assert 0 < answer["low_ms"] <= answer["rtt_ms"] <= answer["high_ms"] < 50
+    assert answer["age_s"] >= 0
+    own = a.ask("distance", None, "a")
+    assert (own["rtt_ms"], own["source"]) == (0, "self")
+
+
+def test_a_batch_keeps_its_order_and_repeats(trio):
+    pairs = [("c", "a"), ("a", "a"), ("bee", "a"), ("c", "a")] * 1000
+    answers = trio[0].ask("distances", pairs)
+    assert [(answer["from"].lower(), answer["to"]) for answer in answers] == pairs
+    assert [answer["source"] for answer in answers[-4:]] == ["measured", "self", "measured", "measured"]
+    assert answers[0].keys() == trio[0].ask("distance", "c", "a").keys()
+    assert trio[0].ask("distances", []) == []
+
+
+def test_nearest_is_sorted_limited_and_filtered(trio):
+    a = trio[0]
+    peers = a.ask("nearest")["peers"]
+    assert {peer["name"] for peer in peers} == {"Bee", "c"}
+    assert peers[0]["rtt_ms"] <= peers[1]["rtt_ms"]
+    assert len(a.ask("nearest", limit=1)["peers"]) == 1
+    (peer,) = a.ask("nearest", tags={"role": "db", "zone": "1"})["peers"]
+    assert (peer["name"], peer["address"]) == ("Bee", trio[1].address)
+    assert a.ask("nearest", tags={"role": "none"})["peers"] == []
+    assert [peer["name"] for peer in a.ask("peers", {"note": '<b> "x" \\ y'})] == ["c"]
+
+
+def test_the_matrix_as_json_and_as_csv_that_the_reader_takes(trio, tmp_path):
+    a = trio[0]
+    until(lambda: a.ask("matrix")["sources"] == ["smm", "msm", "mms"])
+    matrix = a.ask("matrix", predicted=True)
+    assert matrix["names"] == ["a", "Bee", "c"]
+    assert np.shape(matrix["rtt_ms"]) == np.shape(matrix["predicted_ms"]) == (3, 3)
+    assert a.ask("matrix", {"role": "none"}) == {"names": [], "rtt_ms": [], "sources": []}
+    for target, headers in (("/v1/matrix?format=csv", {}), ("/v1/matrix", {"Accept": "text/csv"})):
+        (tmp_path / "matrix.csv").write_bytes(a.http(target, headers=headers)[2])
+        read = read_matrix(tmp_path / "matrix.csv")
+        assert list(read.names) == matrix["names"]
+        assert 0 < read.rtt_ms[0, 0, 1] < 50
+
+
+def test_place_and_detour(trio):
+    a = trio[0]
+    best = a.ask("place", ["c"], "max")["candidates"][0]
+    assert (best["name"], best["cost_ms"]) == ("c", 0)
+    answer = a.http("/v1/place?clients=bee,C&objective=quorum&tag=role%3Dweb")[2]
+    assert (answer["clients"], [host["name"] for host in answer["candidates"]]) == (["Bee", "c"], ["a"])
+    detour = a.ask("detour", None, "c")
+    assert all(relay["rtt_ms"] <= detour["direct_ms"] for relay in detour["relays"])
+    assert (detour["from"], detour["to"], detour["direct_source"]) == ("a", "c", "measured")
+
+
+@pytest.mark.parametrize(
+    ("target", "status", "words"),
+    [
+        ("/v1/nearest?form=a", 400, "did you mean 'from'"),
+        ("/v1/nearest?from=nobody", 404, "nobody"),
+        ("/v1/nearest?from=", 400, "empty"),
+        ("/v1/nearest?limit=0", 400, "whole number"),
+        ("/v1/nearest?limit=%D9%A3", 400, "whole number"),
+        ("/v1/nearest?tag=role", 400, "KEY=VALUE"),
+        ("/v1/distance?from=a", 400, "'to' is required"),
+        ("/v1/distance?to=a&to=c", 400, "twice"),
+        ("/v1/distance?to=%ff%00", 404, "no member"),
+        ("/v1/place", 400, "'clients' is required"),
+        ("/v1/place?clients=a,nobody", 404, "nobody"),
+        ("/v1/place?clients=a&objective=best", 400, "mean, max, quorum"),
+        ("/v1/matrix?format=xml", 400, "json, csv"),
+        ("/v1/status?verbose=1", 400, "takes none"),
+        ("/v1/distances", 405, "POST"),
+        ("/../settings.py", 404, "no route"),
+    ],
+)
+def test_scenario_9_a_wrong_query_is_never_answered(trio, target, status, words):
+    got, _, answer = trio[0].http(target)
+    assert (got, set(answer)) == (status, {"error", "message"})
+    assert words in answer["message"]
+
+
+@pytest.mark.parametrize(
+    ("body", "status"),
+    [
+        (b"{", 400),
+        (b'{"pairs": [["a"]]}', 400),
+        (b'{"pairs": [["a", "\xff"]]}', 400),
+        (b'{"pairs": [], "pears": []}', 400),
+        (json.dumps({"pairs": [["a", "c"]] * 5000 + [["a", "nobody"]]}), 404),
+        (json.dumps({"pairs": [["a", "c"]] * (MAX_PAIRS + 1)}), 413),
+        (b" " * (MAX_BATCH_BYTES + 1), 413),
+    ],
+    ids=["cut", "short", "encoding", "field", "host", "pairs", "bytes"],
+)
+def test_a_wrong_batch_is_refused_whole(trio, body, status):
+    assert trio[0].http("/v1/distances", body)[0] == status
+
+
+def test_scenario_11_lookup_by_address_sends_no_packet(mesh, namespace):
+    namespace.firewall("output", "ip daddr 127.0.0.99 counter")
+    a, b = mesh.pair()
+    for address in (b.host, b.address):
+        assert a.ask("distance", None, address)["to"] == "b"
+    with pytest.raises(ApiError, match=r"no member .*127\.0\.0\.99"):
+        a.ask("distance", None, "127.0.0.99")
+    a.wait_probes(5)
+    assert "counter packets 0 " in namespace.run("nft list ruleset")
+
+
+@pytest.mark.parametrize(
+    ("host", "status"),
+    [("localhost:7471", 200), ("[::1]:1", 200), ("peer-1", 200), ("evil.example:7471", 403), ("a b", 400)],
+)
+def test_another_sites_page_cannot_read_the_api(trio, host, status):
+    got, headers, _ = trio[0].http("/v1/peers", headers={"Host": host, "Origin": "https://evil.example"})
+    assert got == status
+    assert not any(name.lower().startswith("access-control") for name in headers)
+
+
+def test_the_page_may_load_nothing_from_elsewhere(trio):
+    status, headers, _ = trio[0].http("/")
+    assert (status, headers["Content-Type"]) == (200, "text/html; charset=utf-8")
+    assert "default-src 'none'" in headers["Content-Security-Policy"]
+
+
+def test_service_discovery_lists_a_port_that_serves_metrics_alone(trio):
+    a, b, _ = trio
+    (group,) = b.http("/v1/sd")[2]
+    assert (group["labels"]["instance"], group["labels"]["__meta_dmfpeer_tag_role"]) == ("a", "web")
+    (address,) = group["targets"]
+    assert b"dmfpeer_build_info" in a.http("/metrics", address=address, headers={"Host": "a.example.com"})[2]
+    assert a.http("/v1/peers", address=address)[0] == 404
+
+
+def test_metrics_hold_each_peer_and_held_out_errors_only(trio):
+    a = trio[0]
+    until(lambda: a.metric("predicted_rtt_seconds", peer="Bee") and a.metric("peer_relative_error", peer="c"))
+    assert 0 < a.metric("measured_rtt_seconds", peer="c") < 0.05
+    assert a.metric("members", state="alive") == 3
+    assert a.metric("prediction_relative_error_count") < a.metric("probes_total", result="ok")
+
+
+def test_names_stay_text_in_metrics_and_csv(mesh):
+    if not shutil.which("promtool"):
+        pytest.skip("needs promtool")
+    name = '=1+1,"é"\\'
+    a = mesh.start("a", "--api-host=A.example.com")
+    mesh.start(name, join=a)
+    until(lambda: a.metric("measured_rtt_seconds", peer=name))
+    subprocess.run(["promtool", "check", "metrics"], input=a.http("/metrics")[2], check=True)
+    header = a.http("/v1/matrix?format=csv", headers={"Host": "a.example.com"})[2].decode().splitlines()[0]
+    assert header == 'rtt_ms,"\'=1+1,""é""\\",a'
+    assert a.ask("place", [name])["clients"] == [name]

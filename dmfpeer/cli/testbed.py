@@ -13,6 +13,7 @@ import click
 
 from dmfpeer.cli.matrix_options import matrix_options
 from dmfpeer.errors import InputError
+from dmfpeer.terminal import printable, table
 from dmfpeer.testbed import control, display
 from dmfpeer.testbed.limits import DEFAULT_HOSTS, DEFAULT_JITTER, MAX_HOSTS
 
@@ -151,7 +152,7 @@ def start(
         control.listen(name) as listener,
         (Containers if containers else open_network)(links, kind) as network,
     ):
-        say(f"Starting {origin} on {network.description}.")
+        say(f"Starting {printable(origin)} on {network.description}.")
         session = Session(Cluster(network, flags), say)
         # Docker publishes a port from the container's own address, on the machine's loopback.
         api = session.publish_api(port, "0.0.0.0" if containers else "127.0.0.1")
@@ -189,8 +190,9 @@ def list_hosts(name: str, as_json: bool) -> None:
     """List the hosts, with their addresses and logs."""
     hosts = control.request(name, "hosts")
     rows = [[h["name"], h["address"], "running" if h["running"] else "down", h["log"]] for h in hosts]
-    lines = display.table(["NAME", "ADDRESS", "DAEMON", "LOG"], rows, 4)
-    click.echo(json.dumps({"hosts": hosts}) if as_json else "\n".join(lines))
+    click.echo(
+        json.dumps({"hosts": hosts}) if as_json else table([["NAME", "ADDRESS", "DAEMON", "LOG"], *rows])
+    )
 
 
 @testbed.command("exec", context_settings={"allow_interspersed_args": False})

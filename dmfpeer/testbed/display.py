@@ -1,9 +1,12 @@
 """A report as text for people."""
 
-from collections.abc import Sequence
 from typing import Any
 
+from dmfpeer.terminal import table
+
 EXAMPLES = 10
+EXAMPLES_HEADER = ["FROM", "TO", "SOURCE", "TRUE ms", "ANSWER ms", "MODEL ms", "ERROR"]
+SCORES_HEADER = ["RELATIVE ERROR", "PAIRS", "UNANSWERED", "MEDIAN", "P90"]
 SCORES = {
     "all_pairs": "all pairs",
     "unmeasured_pairs": "pairs that nobody measured",
@@ -29,7 +32,7 @@ def report_text(report: dict[str, Any]) -> str:
         f"{report['running']} of {report['peers']} peers running on {report['network']}.",
         f"What {report['asked']} answers after {report['elapsed_s']:.0f} s:",
         "",
-        *table(["FROM", "TO", "SOURCE", "TRUE ms", "ANSWER ms", "MODEL ms", "ERROR"], _examples(report), 3),
+        table([EXAMPLES_HEADER, *_examples(report)], range(3, 7)),
         "",
     ]
     if report["shaping"] == "none":
@@ -39,14 +42,13 @@ def report_text(report: dict[str, Any]) -> str:
     scores = [
         [
             label,
-            score["pairs"],
-            score["unanswered"],
+            *map(str, (score["pairs"], score["unanswered"])),
             *map(_percent, (score["median_error"], score["p90_error"])),
         ]
         for key, label in SCORES.items()
         for score in [report[key]]
     ]
-    lines += table(["RELATIVE ERROR", "PAIRS", "UNANSWERED", "MEDIAN", "P90"], scores, 1)
+    lines.append(table([SCORES_HEADER, *scores], range(1, 5)))
     broken = report["broken_pairs"]
     if broken["pairs"]:
         lines += [
@@ -54,19 +56,6 @@ def report_text(report: dict[str, Any]) -> str:
             f"Pairs cut or with an end down: {broken['pairs']}; answered unreachable: {broken['noticed']}.",
         ]
     return "\n".join(lines)
-
-
-def table(header: Sequence[str], rows: Sequence[Sequence[object]], text_columns: int) -> list[str]:
-    """The columns after the first `text_columns` hold numbers, and align right."""
-    cells = [header, *([str(cell) for cell in row] for row in rows)]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return [
-        "  ".join(
-            cell.ljust(width) if column < text_columns else cell.rjust(width)
-            for column, (cell, width) in enumerate(zip(row, widths, strict=True))
-        ).rstrip()
-        for row in cells
-    ]
 
 
 def _examples(report: dict[str, Any]) -> list[list[str]]:

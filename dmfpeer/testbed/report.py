@@ -68,6 +68,8 @@ class Scorer:
         """The peer's matrix, in the testbed's order. A host that it has not heard of is unknown."""
         with self._cluster.client(asked) as client:
             matrix = client.matrix(predicted=True)
+            # The matrix leaves these out; asked about one, the peer answers "unreachable".
+            down = {peer["name"] for peer in client.peers() if peer["state"] in ("dead", "left")}
         theirs = [row for row, name in enumerate(matrix["names"]) if name in self._index]
         ours = [self._index[matrix["names"][row]] for row in theirs]
 
@@ -77,6 +79,8 @@ class Scorer:
             return cells
 
         sources = arrange([list(row) for row in matrix["sources"]], "?")
+        is_down = np.array([name in down and name not in matrix["names"] for name in self._index])
+        sources[is_down[:, None] | is_down] = "u"
         return arrange(matrix["rtt_ms"], np.nan), arrange(matrix["predicted_ms"], np.nan), sources
 
     def note_measured(self) -> None:

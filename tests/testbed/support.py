@@ -22,11 +22,11 @@ _reason = _why_no_namespaces()
 needs_namespaces = pytest.mark.skipif(bool(_reason), reason=_reason)
 
 
-def eventually(condition, timeout_s=60):
+def eventually(condition, timeout_s=60, every_s=0.2):
     """The first true result of `condition`, or its last one."""
     deadline = time.monotonic() + timeout_s
     while not (result := condition()) and time.monotonic() < deadline:
-        time.sleep(0.2)
+        time.sleep(every_s)
     return result
 
 

@@ -21,6 +21,7 @@ from dmfpeer.daemon.counters import Counters
 from dmfpeer.daemon.keys import Keyring
 from dmfpeer.daemon.listener import Refusal, read_body
 from dmfpeer.daemon.recent import Recent
+from dmfpeer.daemon.sockets import delay_acks
 
 log = logging.getLogger(__name__)
 
@@ -182,6 +183,7 @@ class ExchangeClient:
 
     def _socket(self, info: aiohttp.AddrInfoType) -> socket.socket:
         sock = socket.socket(*info[:3])
+        delay_acks(sock)
         if self._source and family_of(self._source) == sock.family:
             with contextlib.suppress(OSError):  # if the address is gone for now, any other will do
                 sock.bind((self._source, 0))

@@ -22,7 +22,7 @@ from dmfpeer.daemon.listener import Handler, Listener
 from dmfpeer.daemon.logs import configure_logging
 from dmfpeer.daemon.node import Node
 from dmfpeer.daemon.settings import Settings, load_settings, misspelled_variables
-from dmfpeer.daemon.sockets import bind, local_address
+from dmfpeer.daemon.sockets import bind, delay_acks, local_address
 from dmfpeer.daemon.systemd import Notifier
 from dmfpeer.daemon.tasks import Supervisor
 from dmfpeer.errors import DmfpeerError
@@ -101,6 +101,7 @@ class Service:
 
         await listen(peer_tcp, node.server.handle, PEER_PATIENCE_S)
         await listen(api_tcp, api.handle, API_PATIENCE_S)
+        delay_acks(peer_tcp)  # after the last listen(), which resets it
         if metrics_tcp:
             await listen(metrics_tcp, api.handle_metrics_only, API_PATIENCE_S)
         return node

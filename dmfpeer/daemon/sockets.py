@@ -41,5 +41,10 @@ def bind(address: Address, kind: socket.SocketKind, flag: str) -> socket.socket:
     return sock
 
 
+def delay_acks(sock: socket.socket) -> None:
+    """Let acknowledgments ride on the request and the reply, which follow at once: two packets fewer."""
+    sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 0)
+
+
 def local_address(sock: socket.socket) -> Address:
     return Address(*sock.getsockname()[:2])

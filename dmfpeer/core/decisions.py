@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from dmfpeer.core.answers import Answers, Distance, smallest
+from dmfpeer.core.directory import Rows
 from dmfpeer.model.update import T
 from dmfpeer.model.vectors import Floats
 
@@ -39,7 +40,12 @@ def place(
     """The best live members to serve the clients. `quorum` is the RTT within which a majority answers."""
     rows = answers.select(tags)
     rtt_ms = np.array([answers.distances(client, rows, now).rtt_ms for client in dict.fromkeys(clients)])
-    rtt_ms[np.isnan(rtt_ms)] = np.inf
+    return rank_candidates(rows, rtt_ms, objective, limit)
+
+
+def rank_candidates(rows: Rows, rtt_ms: Floats, objective: Objective, limit: int) -> list[Candidate]:
+    """`rtt_ms` has a row for each client and a column for each candidate, with NaN for no answer."""
+    rtt_ms = np.where(np.isnan(rtt_ms), np.inf, rtt_ms)
     cost_ms: Floats
     if objective == "quorum":
         cost_ms = np.sort(rtt_ms, axis=0)[len(rtt_ms) // 2]

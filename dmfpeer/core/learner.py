@@ -56,9 +56,7 @@ class Learner:
         self._samples = samples
         self._watch = watch
         self._targets = targets
-        self._seed = np.array([[rng.gauss() for _ in range(RANK)] for _ in range(2)])
-        if T("TIE", 0):
-            self._seed[1] = self._seed[0] * np.where(np.arange(RANK) % T("TIE", 0) == T("TIE", 0) - 1, 1, -1)
+        self._seed = np.array([[rng.gauss() for _ in range(RANK + 1)] for _ in range(2)])
         self._published = np.zeros_like(self._directory.vectors[SELF])
         self._trained = False
         self._ticks = 0

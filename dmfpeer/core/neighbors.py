@@ -9,31 +9,33 @@ import random
 from collections import deque
 
 import numpy as np
-from numpy.typing import NDArray
 
 from dmfpeer.core import records
 from dmfpeer.core.config import PeerConfig
 from dmfpeer.core.directory import NEVER, SELF, Rows
 from dmfpeer.core.membership import Membership
-from dmfpeer.core.samples import OUTGOING, Samples
+from dmfpeer.core.samples import MEMORY_TICKS, OUTGOING, Samples
 from dmfpeer.core.watch import Watch
-from dmfpeer.model.loss import residual_unit
 from dmfpeer.model.update import T
+from dmfpeer.model.vectors import MIRROR
 
 # This share of the places fills at once. The rest wait for vectors that can guide the choice.
-QUICK_SHARE = T("QUICK", 0.75)
-GUIDED_EVERY_TICKS = int(T("GUIDE", 4))
-# Once half of the members are measured, or this many times the neighbors, new pairs teach little,
-# and a place changes hands only once in so many ticks.
-ENOUGH_PER_NEIGHBOR = 3
-TENURE_TICKS = T("TENURE", 4000)
-# Every so-manyth new neighbor may be a candidate for the nearest peer.
-NEAR_EVERY = int(T("NEAREV", 4))
+QUICK_SHARE = T("QUICK", 0.7)
+GUIDED_EVERY_TICKS = int(T("GUIDE", 3))
+# New pairs are worth a guided probe until this share of the members is tried, or this many times the
+# neighbors. After that a place changes hands once in TENURE_TICKS.
+ENOUGH_SHARE, ENOUGH_PER_NEIGHBOR = 0.45, 3
+TENURE_TICKS = T("TENURE", 4200)
+# While the places fill at once, every so-manyth new neighbor may be a candidate for the nearest peer.
+NEAR_EVERY = int(T("NEAREV", 5))
+# Members whose RTTs to a candidate are compared with this peer's own, and candidates compared.
+LANDMARKS, MAX_CANDIDATES = 32, 2048
+# A member's chance to be drawn grows with this power of its uncertainty.
+UNCERTAINTY_POWER = T("UP", 2)
 # The nearest few neighbors keep their places.
 KEPT_NEAREST = 4
-# Probes in a row that go unanswered before a neighbor loses its place, and ticks until it may have another.
+# Probes in a row that go unanswered before a neighbor loses its place.
 MAX_TIMEOUTS = 3
-SHUN_TICKS = 1200
 
 
 class Neighbors:
@@ -53,6 +55,9 @@ class Neighbors:
         self._ticks = 0
         self._choices = 0
         self._rotation_due = 0.0
+        # Places given up because probes get lost where exchanges do not. Only rotation refills them, or a
+        # host that cannot ping would work through the whole cluster.
+        self._forfeited = 0
         membership.on_arrive.append(self.welcome)
         membership.on_depart.append(self.release)
 
@@ -68,6 +73,7 @@ class Neighbors:
                 by_rtt = rows[self._directory.rtt_ms[rows, OUTGOING].argsort()].tolist()
                 self.release(self._rng.choice(by_rtt[min(KEPT_NEAREST, len(by_rtt) // 2) :]))
             self.timeouts[row] = 0
+            self._forfeited = min(self._forfeited, self._config.neighbors - len(self.timeouts))
             self._rows = None
         return row
 
@@ -75,19 +81,26 @@ class Neighbors:
         if self.timeouts.pop(row, None) is not None:
             self._rows = None
 
+    def welcome(self, row: int) -> None:
+        """A newcomer gets its fair share of the places at once, so that it learns from their probes."""
+        self._directory.tried_at[row] = NEVER
+        if self.timeouts and self._rng.random() * self._membership.live < self._config.neighbors:
+            self._newcomers.append(row)
+
     def probed(self, row: int, *, answered: bool, again: bool) -> None:
         if row not in self.timeouts:
             return
         self.timeouts[row] = 0 if answered else self.timeouts[row] + 1
-        if self.timeouts[row] >= MAX_TIMEOUTS:
+        if self.timeouts[row] >= MAX_TIMEOUTS and len(self.timeouts) > self._config.neighbors / 2:
             self.release(row)
+            self._forfeited += 1
         elif again:
             self._urgent.append(row)
 
     def choose(self, now: float) -> int | None:
         self._ticks += 1
         directory = self._directory
-        row = self._pressing(now)
+        row = self._pressing()
         if row is None and self._wants_new():
             row = self._new(now)
         while row is None and self.timeouts:
@@ -103,18 +116,12 @@ class Neighbors:
     def _usable(self, row: int) -> bool:
         return self._directory.callable.item(row) and row not in self._watch.cut
 
-    def welcome(self, row: int) -> None:
-        """A newcomer gets its fair share of the places at once, so that it learns from their probes."""
-        self._directory.tried_at[row] = NEVER
-        if self.timeouts and self._rng.random() * self._membership.live < self._config.neighbors:
-            self._newcomers.append(row)
-
-    def _pressing(self, now: float) -> int | None:
+    def _pressing(self) -> int | None:
         directory = self._directory
-        if self._samples.suspects_shift and self._ticks % 2:
-            nearest = directory.find_short(directory.records["peers"][SELF, :1])
-            if len(nearest) and self._usable(nearest.item()):
-                return self.adopt(nearest.item())
+        if self._samples.wants_near_sample():
+            for row in directory.find_short(directory.records["peers"][SELF, :KEPT_NEAREST]).tolist():
+                if self._usable(row):
+                    return self.adopt(row)
         while self._urgent:
             row = self._urgent.popleft()
             if row in self.timeouts and self._usable(row):
@@ -126,14 +133,14 @@ class Neighbors:
         return None
 
     def _wants_new(self) -> bool:
-        places = self._config.neighbors
-        if len(self.timeouts) < QUICK_SHARE * places:
+        places, taken = self._config.neighbors, len(self.timeouts) + self._forfeited
+        if taken < QUICK_SHARE * places:
             return True
         self._rotation_due = min(self._rotation_due + places / TENURE_TICKS, 2)
         if self._ticks % GUIDED_EVERY_TICKS:
             return False
-        enough = min(self._membership.live / 2, ENOUGH_PER_NEIGHBOR * places)
-        if len(self.timeouts) < places or len(self._samples.filters) < enough:
+        enough = min(ENOUGH_SHARE * self._membership.live, ENOUGH_PER_NEIGHBOR * places)
+        if taken < places or np.count_nonzero(self._directory.tried_at > NEVER) < enough:
             return True
         if self._rotation_due < 1:
             return False
@@ -147,46 +154,51 @@ class Neighbors:
         if self._watch.cut:
             free[list(self._watch.cut)] = False
         if self._config.directed:
-            open_ = free & np.isnan(directory.rtt_ms[:, OUTGOING])
+            uncovered = np.isnan(directory.rtt_ms[:, OUTGOING])
         else:
-            open_ = free & (directory.tried_at < now - SHUN_TICKS * self._config.interval_s)
-        candidates = np.flatnonzero(open_)
+            uncovered = directory.tried_at < now - MEMORY_TICKS * self._config.interval_s
+        candidates = (free & uncovered).nonzero()[0]
         if not len(candidates):
             # Every pair is covered. A spare place shares the work of keeping them fresh.
-            spare = np.flatnonzero(free)
-            if not len(spare) or len(self.timeouts) >= self._config.neighbors:
+            spare = free.nonzero()[0]
+            if not len(spare):
                 return None
             row = spare.item(directory.tried_at[spare].argmin())
             oldest = directory.tried_at[self.rows()].min(initial=np.inf)
             return self.adopt(row) if directory.tried_at[row] <= oldest else None
         self._choices += 1
-        guided = len(self.timeouts) >= QUICK_SHARE * self._config.neighbors
-        row = self._near(open_) if self._choices % NEAR_EVERY == 0 or (guided and T("GNEAR", 1)) else None
-        return self.adopt(self._uncertain(candidates) if row is None else row)
+        if self._choices % NEAR_EVERY == 0 or len(self.timeouts) >= QUICK_SHARE * self._config.neighbors:
+            near = self._near(candidates)
+            if near is not None:
+                return self.adopt(near)
+        return self.adopt(self._uncertain(candidates))
 
     def _uncertain(self, candidates: Rows) -> int:
-        """The least certain of a few random candidates."""
-        drawn = [candidates.item(self._rng.randrange(len(candidates))) for _ in range(int(T("DRAW", 2)))]
-        return max(drawn, key=lambda row: self._directory.traits.item(row, records.DEVIATION))
+        deviations = self._directory.traits[candidates, records.DEVIATION].astype(np.float64)
+        # The bounds give a member without vectors a fair chance, and keep a faulty one from taking all.
+        usual = float(np.sort(deviations)[len(deviations) // 2]) + 1e-9
+        trained = self._directory.traits[candidates, records.WIDTH] > 0
+        chances = (np.where(trained, np.minimum(deviations / usual + 0.1, 4), 1) ** UNCERTAINTY_POWER).cumsum()
+        return candidates.item(chances.searchsorted(self._rng.random() * chances[-1]))
 
-    def _near(self, open_: NDArray[np.bool_]) -> int | None:
-        """The member most likely to be nearer than any measured so far, if one has a fair chance."""
+    def _near(self, candidates: Rows) -> int | None:
+        """The member most likely to be nearer than any measured so far, if one could be.
+
+        Two hosts are at least as far apart as their RTTs to any third differ. That finds them where the
+        prediction does not: two remote hosts that are next to each other are predicted to be far apart,
+        because each is far from everyone else.
+        """
         directory = self._directory
-        typical_ms, _, _, width, nearest_ms = directory.traits[SELF].tolist()
-        if not nearest_ms:
+        _, _, _, width, nearest_ms = directory.traits[SELF].tolist()
+        candidates = candidates[directory.traits[candidates, records.WIDTH] > 0]
+        if not width or not len(candidates):
             return None
-        peers = directory.records["peers"]
-        friends = directory.find_short(peers[SELF, : int(T("FR", 3))])
-        theirs = directory.find_short(peers[friends, : int(T("FR2", 4))].ravel())
-        root = directory.vectors @ directory.mirror(SELF)
-        reach = residual_unit(nearest_ms, typical_ms) * np.sqrt(width * directory.traits[:, records.WIDTH])
-        hope = root - T("HOPE", 1) * reach
-        hope[theirs] -= T("HOPE2", 1) * reach[theirs]
-        hope[~open_ | (reach == 0)] = np.inf
-        row = int(hope.argmin())
-        if hope[row] < nearest_ms**0.5:
-            return row
-        if not width:
-            theirs = theirs[open_[theirs]]
-            return theirs.item(0) if len(theirs) else None
-        return None
+        candidates = candidates[self._rng.randrange(len(candidates) // MAX_CANDIDATES + 1) :: len(candidates) // MAX_CANDIDATES + 1]
+        measured = ((directory.measured_at > NEVER) & (directory.traits[:, records.WIDTH] > 0)).nonzero()[0]
+        landmarks = measured[:: len(measured) // LANDMARKS + 1]
+        mirrors = (directory.vectors[landmarks] * directory.directions).take(MIRROR, axis=1)
+        differences = np.square(directory.vectors.take(candidates, axis=0) @ mirrors.T)
+        differences -= np.square(mirrors @ directory.vectors[SELF])
+        apart = np.square(differences).sum(axis=1)
+        best = int(apart.argmin())
+        return candidates.item(best) if apart[best] < len(landmarks) * (T("NT", 1) * nearest_ms) ** 2 else None

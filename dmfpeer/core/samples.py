@@ -32,6 +32,7 @@ class Samples:
         self._directed = directed
         self._incoming = {} if directed else self.filters
         self._moved: dict[int, tuple[float, float, float]] = {}  # row -> change, sample, time
+        self._wants_near = False
         directory.on_drop.append(self.forget)
 
     def forget(self, row: int) -> None:
@@ -71,10 +72,10 @@ class Samples:
         (self._incoming if side == INCOMING else self.filters)[row] = SampleFilter(rtt_ms)
         self._keep(row, side, rtt_ms, now)
 
-    @property
-    def suspects_shift(self) -> bool:
-        """A near path would settle it: only a change at this host moves that as much as the far ones."""
-        return len(self._moved) >= SHIFT_PATHS // 2
+    def wants_near_sample(self) -> bool:
+        """True once for each run of moved paths: only a change at this host moves the near ones as much."""
+        wanted, self._wants_near = self._wants_near, False
+        return wanted
 
     def _keep(self, row: int, side: int, rtt_ms: float, now: float) -> None:
         self._directory.rtt_ms[(row, side) if self._directed else row] = rtt_ms
@@ -89,6 +90,7 @@ class Samples:
             return False
         if any(abs(change - other) > abs(other) / 3 for other, _, _ in moved.values()):
             moved.clear()
+        self._wants_near |= row not in moved and len(moved) % SHIFT_PATHS == SHIFT_PATHS // 2
         moved[row] = (change, rtt_ms, now)
         if len(moved) < SHIFT_PATHS:
             return False

@@ -1,6 +1,7 @@
-"""One host's step of the factorization: a robust ridge regression on its neighbors' vectors.
+"""One host's step of the factorization: a robust Bayesian regression on its neighbors' vectors.
 
 Every scale comes from the host's own median RTT, so that a rack and a planet need the same settings.
+Arrays have a leading axis of two: x is solved against the others' y, and y against their x.
 """
 
 import os
@@ -9,31 +10,48 @@ from dataclasses import dataclass
 import numpy as np
 
 from dmfpeer.model.loss import residual_unit, robust_weight
-from dmfpeer.model.vectors import RANK, SIDE, Floats, Vectors
+from dmfpeer.model.vectors import LEARNED, RANK, Floats, Vectors
 
-T = lambda name, default: float(os.environ.get(name, default))  # TUNE
 
-# The ridge of dimension k is RIDGE * k: later dimensions are used only where the data asks for them.
-RIDGE = T("RIDGE", 5.0)
+def T(name: str, default: float) -> float:  # TUNE
+    return float(os.environ.get(name, default))
+
+
 # The share of the way to the solution that one step moves. Neighbors move at the same time; 1 oscillates.
 STEP = T("STEP", 0.7)
 # Bounds of a host's spread, the scale of its ordinary residuals.
-MIN_SPREAD, MAX_SPREAD = T("MINS", 0.01), T("MAXS", 0.2)
+MIN_SPREAD, MAX_SPREAD = T("MINS", 0.01), T("MAXS", 0.25)
 SPREAD_PER_MEDIAN = T("SM", 1.8)
 # A route can be far slower than its surroundings, but hardly faster: distrust slow outliers more.
-SKEW = T("SKEW", 1.25)
-# How much of the neighbors' uncertainty enters the ridge.
-CAUTION = T("VB", 1.0)
-# Size of the fixed random point that the ridge pulls toward. Were it zero, a dimension that a small
-# cluster has no use for would die everywhere, and stay dead when the cluster grows.
-SEED_SIZE = T("SEED", 0.02)
-ANNEAL = T("ANNEAL", 0.9)
-MIN_WIDTH, MAX_WIDTH = 0.02, 4.0
+SKEW = T("SKEW", 1.18)
+# A young fit is tolerant and lightly bound, or it would call half of its data outliers. This much of that
+# is left after each step.
+YOUTH_DECAY = T("ANNEAL", 0.9)
 # Steps before the vectors mean anything.
 TRAINED_STEPS = 10
 
+# Three things hold the solution back. The first: it should resemble the vectors of the nearest hosts, the
+# r-th nearest having the weight (1 + r / KIN)^-KIN_FALLOFF. KIN_FREEDOM is variance allowed beyond theirs.
+KIN_STRENGTH, KIN, KIN_FALLOFF, KIN_FREEDOM = T("EB", 0.75), T("LK", 2), T("LPW", 2.5), T("UNI", 0.003)
+# The second: this share of the neighbors' own uncertainty (variational ALS), against wild extrapolation.
+CAUTION = T("VB", 0.4)
+# The third: a ridge of RIDGE * k on dimension k, which keeps the vectors from drifting.
+RIDGE = T("RIDGE", 0.5)
+# Sizes of the host's fixed random offset: at the start, and for ever. Without it, a dimension that a
+# small cluster has no use for would die everywhere, and stay dead when the cluster grows.
+FIRST_SEED_SIZE, SEED_SIZE = T("INIT", 0.1), T("SEED", 0.01)
+
+# A residual grows by (1 - leverage)^-1 when one end leaves it out of the fit; the other end adds less.
+LEFT_OUT_POWER, MAX_LEVERAGE = T("LOO", 1.6), 0.8
+MIN_WIDTH, MAX_WIDTH = 0.02, 4.0
+
 _GRADES = np.arange(1.0, RANK + 1)
-_DIAGONAL = np.arange(RANK + 1)
+# The ridge and the freedom of each factor, then of the bias, for a typical RTT of 1.
+_RIDGES = np.append(RIDGE * _GRADES, 0)
+_FREEDOMS = np.append(KIN_FREEDOM / _GRADES, 0.01)
+# Of another host's array: what x and y are multiplied with, and the bias that is added.
+_FEATURES = np.column_stack([LEARNED[::-1, :RANK], LEARNED[::-1, RANK] - 1])
+_OFFSETS = LEARNED[::-1, RANK]
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,20 +75,22 @@ class Fit:
     deviation: float = 0.0  # root mean posterior variance of the factors
     width: float = MAX_WIDTH  # half the 90% interval, in residual units
     steps: int = 0
-    variance_shape: Floats | float = 1.0  # posterior variance of each factor, over their mean
+    variances: Floats | None = None  # (2, RANK + 1) posterior, of the factors; 0 for the bias
 
 
 def first_fit(typical_ms: float, seed: Floats) -> Fit:
-    """A start that predicts about `typical_ms` to everyone. `seed` is (2, RANK) of standard normals."""
-    learned = np.full((2, RANK + 1), typical_ms**0.5 / 2)
-    learned[:, :RANK] = T("INIT", 0.1) * typical_ms**0.25 * seed
+    """A start that predicts about `typical_ms` to everyone. `seed` is (2, RANK + 1) of standard normals."""
+    learned = FIRST_SEED_SIZE * typical_ms**0.25 * seed
+    learned[:, RANK] = typical_ms**0.5 / 2
     return Fit(learned, typical_ms)
 
 
 def quantile(values: Floats, share: float) -> float:
     """An order statistic: many times cheaper than numpy's own on arrays of this size."""
-    rank = int(share * values.size)
-    return float(np.partition(values, rank, axis=None)[rank])
+    flat = values.flatten()
+    rank = int(share * len(flat))
+    flat.partition(rank)
+    return flat.item(rank)
 
 
 def improve(fit: Fit, evidence: Evidence, seed: Floats) -> Fit:
@@ -79,47 +99,68 @@ def improve(fit: Fit, evidence: Evidence, seed: Floats) -> Fit:
     typical_ms = quantile(evidence.rtt_ms[known], 0.5)
     rtt_ms = np.where(known, evidence.rtt_ms, typical_ms)
     unit = residual_unit(rtt_ms, typical_ms)
+    youth = YOUTH_DECAY**fit.steps
 
-    # x is solved against the others' [y, 1], and y against their [x, 1].
-    others = evidence.vectors.reshape(-1, 2, SIDE).transpose(1, 0, 2)[::-1].astype(np.float64, order="C")
-    features = others[..., :-1]
-    goal = np.sqrt(rtt_ms) - others[..., -1]
-    residual = (goal - (features @ fit.learned[..., None])[..., 0]) / unit
+    columns = evidence.vectors.T.astype(np.float64, order="C")
+    features = columns[_FEATURES]  # (2, RANK + 1, m)
+    goal = np.sqrt(rtt_ms) - columns[_OFFSETS]
+    residual = (goal - (fit.learned[:, None] @ features)[:, 0]) / unit
     size = np.abs(residual)
-
-    # Start tolerant and lightly bound: a young fit must not call half of its data outliers.
-    youth = ANNEAL**fit.steps
     spread = min(max(SPREAD_PER_MEDIAN * quantile(size[known], 0.5), MIN_SPREAD, 0.1 * youth), MAX_SPREAD)
     variance = (spread**2 + evidence.spreads**2) / 2 + evidence.drift
-    skewed = np.where(residual > 0, size * SKEW, size / SKEW)
-    weight = known * robust_weight(skewed, variance) / (unit * unit)
+    trust = known * robust_weight(np.maximum(residual * SKEW, residual / -SKEW), variance)
+    weight = trust / (unit * unit)
 
-    # Variational ALS: the neighbors' own uncertainty is a further ridge, which stops wild extrapolation.
-    prior = RIDGE * (1 - 0.9 * youth) / typical_ms**0.5 * _GRADES
-    deviations = np.minimum(evidence.deviations, 4 * quantile(evidence.deviations, 0.5))
-    doubt = CAUTION * (1 - T("VBY", 1.0) * youth) * (weight @ deviations**2)[:, None] * fit.variance_shape
-    weighted = features.transpose(0, 2, 1) * weight[:, None]
-    precision = weighted @ features
-    ridge = np.full((2, RANK + 1), 1e-3 / typical_ms)
-    ridge[:, :RANK] = prior + doubt
-    precision[:, _DIAGONAL, _DIAGONAL] += ridge
-    pull = weighted @ goal[..., None]
-    pull[:, :RANK, 0] += prior * (SEED_SIZE * typical_ms**0.25) * seed
-    covariance = np.linalg.inv(precision)
-    solution = (covariance @ pull)[..., 0]
+    variances = np.zeros_like(seed) if fit.variances is None else fit.variances
+    precision, pull = _kin_prior(columns[LEARNED], rtt_ms, trust * variance, typical_ms, variances, seed)
+    precision *= KIN_STRENGTH * (1 - youth)
+    pull *= KIN_STRENGTH * (1 - youth)
+    # Records carry one number for a host's uncertainty; this host's own says how it is shared out.
+    deviations = np.minimum(evidence.deviations, 2 * quantile(evidence.deviations, 0.5))
+    doubt = (weight @ deviations**2)[:, None] * variances[::-1] / (fit.deviation**2 + 1e-30)
+    _diagonal(precision)[:] += _RIDGES / typical_ms**0.5 + CAUTION * (1 - youth) * doubt + 1e-3 / typical_ms
+
+    weighted = features * weight[:, None]
+    covariance = np.linalg.inv(precision + weighted @ features.transpose(0, 2, 1))
+    solution = (covariance @ (pull + weighted @ goal[..., None]))[..., 0]
 
     # What each residual would be had neither end trained on it sets the interval's width.
-    leverage = np.minimum(np.einsum("skm,smk->sm", covariance @ weighted, features), T("LEVMAX", 0.8))
-    width = T("WID", 1.0) * quantile((size / (1 - leverage) ** T("LOO", 1.5))[known], 0.9)
-
-    factor_variance = covariance[:, _DIAGONAL, _DIAGONAL][::-1, :RANK]
-    mean_variance = float(factor_variance.sum()) / factor_variance.size
+    leverage = np.minimum(((covariance @ weighted) * features).sum(axis=1), MAX_LEVERAGE)
+    width = quantile((size / (1 - leverage) ** LEFT_OUT_POWER)[known], 0.9)
+    variances = np.abs(_diagonal(covariance))
+    variances[:, RANK] = 0
     return Fit(
         learned=fit.learned + STEP * (solution - fit.learned),
         typical_ms=typical_ms,
         spread=spread,
-        deviation=mean_variance**0.5,
+        deviation=(float(variances.sum()) / (2 * RANK)) ** 0.5,
         width=min(max(width, MIN_WIDTH), MAX_WIDTH),
         steps=fit.steps + 1,
-        variance_shape=factor_variance / mean_variance,
+        variances=variances,
     )
+
+
+def _kin_prior(
+    others: Floats, rtt_ms: Floats, credit: Floats, typical_ms: float, variances: Floats, seed: Floats
+) -> tuple[Floats, Floats]:
+    """A Gaussian fitted to the nearest hosts' own vectors: its precision, and that times its mean.
+
+    `credit` is 1 for a host whose vectors explain its measurement, and falls toward 0 for a faulty one.
+    """
+    kinship = np.empty(rtt_ms.shape[1])
+    kinship[(rtt_ms[0] + rtt_ms[1]).argsort()] = (1 + np.arange(len(kinship)) / KIN) ** -KIN_FALLOFF
+    kinship *= credit[0] + credit[1]
+    kinship /= kinship.sum()
+    mean = others @ kinship
+    offsets = others - mean[..., None]
+    scatter = (offsets * kinship) @ offsets.transpose(0, 2, 1)
+    freedom = _FREEDOMS * typical_ms**0.5
+    freedom[RANK] *= typical_ms**0.5
+    _diagonal(scatter)[:] += variances + freedom
+    precision = np.linalg.inv(scatter)
+    return precision, precision @ (mean + SEED_SIZE * typical_ms**0.25 * seed)[..., None]
+
+
+def _diagonal(matrices: Floats) -> Floats:
+    """A writable view of the diagonals."""
+    return matrices.reshape(2, -1)[:, :: RANK + 2]

@@ -28,6 +28,9 @@ ENOUGH_SHARE, ENOUGH_PER_NEIGHBOR = 0.45, 3
 TENURE_TICKS = T("TENURE", 4200)
 # While the places fill at once, every so-manyth new neighbor may be a candidate for the nearest peer.
 NEAR_EVERY = int(T("NEAREV", 5))
+# The search stops after this many tries that did not shorten the nearest RTT by NEAR_GAIN: in a rack,
+# every host could be the nearest, and it matters little which is. It earns a try back now and then.
+NEAR_TRIES, NEAR_GAIN, NEAR_RETRY_TICKS = T("NTRY", 7), 0.2, 300
 # Members whose RTTs to a candidate are compared with this peer's own, and candidates compared.
 LANDMARKS, MAX_CANDIDATES = 32, 2048
 # A member's chance to be drawn grows with this power of its uncertainty.
@@ -54,6 +57,8 @@ class Neighbors:
         self._newcomers: deque[int] = deque(maxlen=16)
         self._ticks = 0
         self._choices = 0
+        self._near_best_ms = np.inf
+        self._near_tries = 0.0
         self._rotation_due = 0.0
         # Places given up because probes get lost where exchanges do not. Only rotation refills them, or a
         # host that cannot ping would work through the whole cluster.
@@ -99,6 +104,7 @@ class Neighbors:
 
     def choose(self, now: float) -> int | None:
         self._ticks += 1
+        self._near_tries = max(self._near_tries - 1 / NEAR_RETRY_TICKS, 0)
         directory = self._directory
         row = self._pressing()
         if row is None and self._wants_new():
@@ -193,12 +199,22 @@ class Neighbors:
         candidates = candidates[directory.traits[candidates, records.WIDTH] > 0]
         if not width or not len(candidates):
             return None
-        candidates = candidates[self._rng.randrange(len(candidates) // MAX_CANDIDATES + 1) :: len(candidates) // MAX_CANDIDATES + 1]
+        if nearest_ms < self._near_best_ms * (1 - NEAR_GAIN):
+            self._near_best_ms, self._near_tries = nearest_ms, 0.0
+        if self._near_tries > NEAR_TRIES - 1:
+            return None
+        stride = len(candidates) // MAX_CANDIDATES + 1
+        candidates = candidates[self._rng.randrange(stride) :: stride]
+        vectors = directory.vectors.take(candidates, axis=0)
         measured = ((directory.measured_at > NEVER) & (directory.traits[:, records.WIDTH] > 0)).nonzero()[0]
         landmarks = measured[:: len(measured) // LANDMARKS + 1]
         mirrors = (directory.vectors[landmarks] * directory.directions).take(MIRROR, axis=1)
-        differences = np.square(directory.vectors.take(candidates, axis=0) @ mirrors.T)
+        differences = np.square(vectors @ mirrors.T)
         differences -= np.square(mirrors @ directory.vectors[SELF])
-        apart = np.square(differences).sum(axis=1)
-        best = int(apart.argmin())
-        return candidates.item(best) if apart[best] < len(landmarks) * (T("NT", 1) * nearest_ms) ** 2 else None
+        at_least_ms = np.sqrt(np.square(differences).mean(axis=1))
+        predicted_ms = np.square(np.maximum(vectors @ directory.mirror(SELF), 0))
+        for hope_ms in (predicted_ms, at_least_ms) if self._rng.random() < T("PP", 0.3) else (at_least_ms,):
+            if hope_ms.min() < nearest_ms:
+                self._near_tries += 1
+                return candidates.item(hope_ms.argmin())
+        return None

@@ -139,6 +139,8 @@ class Peer:
         self.watch.probed(row, rtt_ms is not None)
         if rtt_ms is None:
             self.neighbors.probed(row, answered=False, again=False)
+            if row not in self.samples.filters:
+                self._to_tell[row] = Told(None)  # so that it spends no probes on this pair either
             return
         held_out = self.accuracy.score(row, rtt_ms, now)
         confirmed = self.samples.add(row, OUTGOING, rtt_ms, now)
@@ -385,8 +387,9 @@ class Peer:
 
     def _take_told(self, row: int, told: Told, now: float) -> None:
         self.directory.tried_at[row] = now
-        self.samples.add(row, INCOMING, told.rtt_ms, now)
-        self.accuracy.follow(row, told.held_out, now)
+        if told.rtt_ms is not None:
+            self.samples.add(row, INCOMING, told.rtt_ms, now)
+            self.accuracy.follow(row, told.held_out, now)
 
     def _moved(self, row: int) -> None:
         """A name at a new address is another host: nothing learned about the old one holds."""

@@ -64,8 +64,8 @@ class Digest(msgspec.Struct, array_like=True, frozen=True, gc=False):
 class Told(msgspec.Struct, array_like=True, frozen=True, gc=False):
     """The sender's last probe of the receiver."""
 
-    rtt_ms: Rtt
-    held_out: bool
+    rtt_ms: Rtt | None  # None if it went unanswered
+    held_out: bool = False
 
 
 class Doubt(msgspec.Struct, array_like=True, frozen=True, gc=False):

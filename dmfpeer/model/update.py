@@ -42,7 +42,7 @@ RIDGE = T("RIDGE", 0.5)
 FIRST_SEED_SIZE, SEED_SIZE = T("INIT", 0.1), T("SEED", 0.01)
 
 # A residual grows by (1 - leverage)^-1 when one end leaves it out of the fit; the other end adds less.
-LEFT_OUT_POWER, MAX_LEVERAGE = T("LOO", 1.6), 0.8
+LEFT_OUT_POWER, MAX_LEVERAGE = T("LOO", 1.5), 0.8
 MIN_WIDTH, MAX_WIDTH = 0.02, 4.0
 
 _GRADES = np.arange(1.0, RANK + 1)

@@ -23,8 +23,9 @@ SIZE = 2 * SIDE
 LEARNED = np.array([[*range(RANK), RANK + 1], [*range(SIDE, SIDE + RANK), SIZE - 1]])
 MIRROR = np.array([*range(SIDE, SIDE + RANK), SIZE - 1, SIZE - 2, *range(RANK), RANK + 1, RANK])
 
-# A pair is seldom much closer than either end's nearest measured peer.
-FLOOR_SHARE = 0.7
+# Each host searches for its nearest peer, so a pair is seldom closer than either end's best so far. Just
+# over 1, so that a guess never outranks that measurement.
+FLOOR_SHARE = 1.002
 
 
 def from_learned(learned: NDArray[np.floating]) -> Vectors:
@@ -51,8 +52,9 @@ def rtt_interval(
 
     `nearest_ms` is the larger of the two ends' nearest RTTs; the products are over the two ends.
     """
-    rtt_ms = larger(larger(root, 0.0) ** 2, FLOOR_SHARE * nearest_ms)
+    unbounded_ms = larger(root, 0.0) ** 2
+    rtt_ms = larger(unbounded_ms, FLOOR_SHARE * nearest_ms + 1e-6)
     root = rtt_ms**0.5
     reach = width_product**0.5 * residual_unit(rtt_ms, typical_ms_product**0.5)
     # Dividing keeps the lower end positive however unsure the prediction is.
-    return rtt_ms, rtt_ms / (1 + reach / root) ** 2, (root + reach) ** 2
+    return rtt_ms, (rtt_ms + unbounded_ms) / 2 / (1 + reach / root) ** 2, (root + reach) ** 2

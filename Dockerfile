@@ -6,10 +6,16 @@ FROM ${BASE}
 RUN command -v tc && command -v curl || { apt-get update \
     && apt-get install --yes --no-install-recommends iproute2 curl && rm -rf /var/lib/apt/lists/*; }
 
-COPY pyproject.toml README.md /src/
-COPY dmfpeer /src/dmfpeer
-RUN python3 -m venv /opt/dmfpeer && /opt/dmfpeer/bin/pip install --no-cache-dir --quiet /src
+# The dependencies have a layer of their own, so that a change to the source rebuilds in seconds.
 ENV PATH=/opt/dmfpeer/bin:$PATH
+COPY pyproject.toml /src/
+RUN python3 -m venv /opt/dmfpeer && /opt/dmfpeer/bin/python -c \
+    'import tomllib; print(*tomllib.load(open("/src/pyproject.toml", "rb"))["project"]["dependencies"], sep="\n")' \
+    >/src/requirements.txt && /opt/dmfpeer/bin/pip install --no-cache-dir --quiet -r /src/requirements.txt
+
+COPY README.md /src/
+COPY dmfpeer /src/dmfpeer
+RUN pip install --no-cache-dir --quiet /src
 
 USER 65534:65534
 CMD ["dmfpeer", "--help"]

@@ -29,7 +29,7 @@ services:
     command: >-
       dmfpeer testbed start --containers --keep --peers ${PEERS:-36} ${MATRIX:+"/matrix/data/${MATRIX}"} ${OPTIONS:-}
     volumes:
-      - {type: bind, source: "${MATRIX:-./deploy/compose}", target: "/matrix/data/${MATRIX:-}", read_only: true}
+      - {type: bind, source: "${MATRIX:-./deploy}", target: "/matrix/data/${MATRIX:-}", read_only: true}
     cap_add: [NET_ADMIN, NET_RAW, SYS_NICE, CHOWN, DAC_OVERRIDE]
     sysctls: [net.ipv4.ip_forward=1]
     ipc: shareable
@@ -59,8 +59,7 @@ services:
     network_mode: service:testbed
     tmpfs: ["/prometheus:mode=1777"]
     volumes:
-      - ./deploy/compose/prometheus.yml:/etc/prometheus/prometheus.yml:ro
-      - ./deploy/prometheus/alerts.yml:/etc/prometheus/alerts.yml:ro
+      - ./deploy/prometheus:/etc/prometheus:ro
 
   grafana:
     image: ${GRAFANA_IMAGE:-grafana/grafana:12.1.0}

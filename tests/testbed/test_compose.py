@@ -40,7 +40,7 @@ def compose(tmp_path):
         "COMPOSE_PROJECT_NAME": project,
         "BASE_IMAGE": "dmfpeer-test-base",
         "PROMETHEUS_IMAGE": "dmfpeer-test-prometheus",
-        "DMFPEER_IMAGE": project,
+        "DMFPEER_IMAGE": "dmfpeer-test",
         "PEERS": "3",
         "MATRIX": str(matrix),
         "OPTIONS": "--interval 0.2",
@@ -58,7 +58,6 @@ def compose(tmp_path):
     yield run
     print(run("logs", "--tail=20"))
     run("down")
-    subprocess.run(["docker", "rmi", project], capture_output=True)
 
 
 def test_peers_in_containers_learn_the_matrix_without_privilege_and_leave_nothing(compose):
@@ -80,7 +79,7 @@ def test_peers_in_containers_learn_the_matrix_without_privilege_and_leave_nothin
     assert "with tc-netem" in (log := compose("logs", "testbed")) or "this kernel has no tc-netem" in log
 
     with Client(api) as first:
-        assert first.distance("b", "c")["predicted_ms"] > 0
+        assert first.distance("b", "c")["rtt_ms"] == pytest.approx(80, rel=0.1)
         testbed("slow", "a", "b", "--by=100")
         assert eventually(lambda: first.distance("a", "b")["rtt_ms"] == pytest.approx(130, rel=0.05))
     testbed("heal")

@@ -155,6 +155,10 @@ def _recognize(path: Path, labels: Sequence[str], needed: int) -> list[int | Non
 def edge_columns(table: Table, chosen: Sequence[str] | None, *, values: bool = True) -> tuple[Table, Columns]:
     """The columns of an edge list, and the table less a row of units below its header."""
     labels = table.header.cells if table.header else [""] * max(_used_width(row) for row in table.head)
+    if table.header:
+        # A column with content counts even if it has no label.
+        used = {at for row in table.head for at, cell in enumerate(row.cells) if cell}
+        labels = [label or f"#{at + 1}" * (at in used) for at, label in enumerate(labels)]
     columns = choose_columns(table.path, labels, chosen, values=values)
     if table.header and table.head and columns.value is not None:
         cell = "".join(table.head[0].cells[columns.value : columns.value + 1])

@@ -11,7 +11,7 @@ from dmfpeer.datasets.cells import quoted
 from dmfpeer.datasets.maps import read_json
 from dmfpeer.datasets.matrix import LatencyMatrix
 from dmfpeer.datasets.pairs import RawMatrix
-from dmfpeer.datasets.table import reading
+from dmfpeer.datasets.table import reading, suffix_of
 from dmfpeer.datasets.text import read_text
 from dmfpeer.datasets.units import MS_PER_UNIT
 from dmfpeer.errors import InputError
@@ -38,7 +38,7 @@ def read_matrix(
             raise InputError(
                 f"{path} is over {MAX_FILE_BYTES // 10**6} MB; take a sample, or use `dmfpeer fit`"
             )
-    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    suffix = suffix_of(path)
     if suffix in (".npy", ".npz"):
         raw = read_arrays(path)
     elif suffix == ".json":

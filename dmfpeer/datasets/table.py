@@ -4,7 +4,7 @@ import csv
 import gzip
 import zlib
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
@@ -42,7 +42,7 @@ class Table:
     def rows(self) -> Iterator[Row]:
         """Every row from the first of `head` on, less blank rows and comments."""
         with open_text(self.path) as stream:
-            for row in split_rows(self.path, _lines(self.path, stream), self.delimiter):
+            for row in split_rows(self.path, read_lines(self.path, stream), self.delimiter):
                 if not row.comment and self.head and row.line >= self.head[0].line:
                     yield row
 
@@ -67,6 +67,11 @@ def is_gzip(path: Path) -> bool:
     return path.suffix.lower() == ".gz"
 
 
+def suffix_of(path: Path) -> str:
+    """In lower case, and before any `.gz`."""
+    return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
 @contextmanager
 def open_text(path: Path) -> Iterator[TextIO]:
     with reading(path):
@@ -76,7 +81,7 @@ def open_text(path: Path) -> Iterator[TextIO]:
             yield stream
 
 
-def _lines(path: Path, stream: TextIO) -> Iterator[str]:
+def read_lines(path: Path, stream: TextIO) -> Iterator[str]:
     while line := stream.readline(MAX_LINE_LENGTH + 1):
         if len(line) > MAX_LINE_LENGTH:
             raise InputError(f"{path} has a line of over {MAX_LINE_LENGTH:,} characters; is it a table?")
@@ -106,14 +111,15 @@ def split_rows(path: Path, lines: Iterable[str], delimiter: str, first_line: int
         raise InputError(f"{path}, line {line}: a cell never ends; is a quote left open?") from None
 
 
-def sniff_table(path: Path) -> Table:
+def sniff_table(path: Path, is_header: Callable[[list[str]], bool] = bool) -> Table:
+    """`is_header` may rule out a row of words, for files whose rows have no numbers to tell them by."""
     with open_text(path) as stream:
-        lines = list(islice(_lines(path, stream), HEAD_LINES))
+        lines = list(islice(read_lines(path, stream), HEAD_LINES))
     delimiter = _delimiter(lines)
     rows = list(split_rows(path, lines, delimiter))
     if all(row.comment for row in rows):
         raise InputError(f"{path} has no rows in its first {HEAD_LINES} lines; export it again")
-    header, head = _split_header(rows, delimiter)
+    header, head = _split_header(rows, delimiter, is_header)
     decimal_comma = has_decimal_commas([cell for row in head for cell in row.cells], delimiter)
     return Table(path, delimiter, decimal_comma, header, head)
 
@@ -138,7 +144,9 @@ def filled(row: Row) -> int:
     return sum(map(bool, row.cells))
 
 
-def _split_header(rows: list[Row], delimiter: str) -> tuple[Row | None, list[Row]]:
+def _split_header(
+    rows: list[Row], delimiter: str, is_header: Callable[[list[str]], bool]
+) -> tuple[Row | None, list[Row]]:
     """The header is the fullest row of words above the first full row with a number."""
     body = [row for row in rows if not row.comment]
     width = Counter(len(row.cells) for row in reversed(body[len(body) // 2 :])).most_common(1)[0][0]
@@ -153,7 +161,8 @@ def _split_header(rows: list[Row], delimiter: str) -> tuple[Row | None, list[Row
         fits = width - 1 <= len(row.cells) <= width or (delimiter != " " and not row.comment)
         # Two words and a gap are an unmeasured edge, unless the gap is a matrix's corner.
         enough = labels >= 3 or (labels == 2 and (width == 2 or not row.cells[0]))
-        if fits and enough and (labels > most or (labels == most and header and header.comment)):
+        better = labels > most or (labels == most and header and header.comment)
+        if fits and enough and better and is_header(row.cells):
             header, most = row, labels
     if header:
         return header, [row for row in body if row.line > header.line]

@@ -25,8 +25,7 @@ def read_text(path: Path, columns: Sequence[str] | None) -> RawMatrix:
         raise InputError(f"{path} has a header but no rows of numbers; export it again")
     if columns:
         return _read_edges(table, columns)
-    table = _with_numeric_header(table)
-    return _read_grid(table) if is_grid(table) else _read_edges(table, None)
+    return _read_grid(_with_numeric_header(table)) if is_grid(table) else _read_edges(table, None)
 
 
 def _with_numeric_header(table: Table) -> Table:
@@ -56,6 +55,7 @@ def _has_row_names(table: Table) -> bool:
 
 def is_grid(table: Table) -> bool:
     """Whether the table is a matrix, as opposed to an edge list."""
+    table = _with_numeric_header(table)
     rows, named = table.head, _has_row_names(table)
     if 2 * sum(any(map(is_text, row.cells[1:])) for row in rows) > len(rows):
         return False
@@ -126,6 +126,9 @@ def _read_grid(table: Table) -> RawMatrix:
         return RawMatrix(names or numbered(hosts), values[None])
     corner, labels = _column_names(table, table.header, hosts, named)
     if named:
+        spelling = {name.casefold(): name for name in names}
+        if set(labels) != set(names):
+            labels = [spelling.get(label.casefold(), label) for label in labels]
         position = {label: at for at, label in enumerate(labels)}
         for line, name in zip(lines, names, strict=True):
             if name not in position:

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import socket
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 
 from aiohttp import web
@@ -20,9 +20,11 @@ from dmfpeer.daemon.routes import Pieces, Routes
 
 # MAX_PAIRS with names of 35 characters.
 MAX_BATCH_BYTES = 4 << 20
-# Batches past SMALL_BATCH_BYTES that are handled at once, which bounds their memory.
-SMALL_BATCH_BYTES = 64 << 10
-MAX_LARGE_BATCHES = 8
+# Bytes of batches that have arrived and are not yet being answered. A slow sender holds only what it sent.
+MAX_WAITING_BYTES = 4 * MAX_BATCH_BYTES
+SMALL_BATCH_BYTES = 64 << 10  # never turned away
+# Answers that build a large table before their first byte do so this many at a time.
+MAX_PREPARING = 4
 # A long answer gives the loop back after about this much work, or this many bytes.
 TURN_S = 0.002
 TURN_BYTES = 256 << 10
@@ -72,7 +74,8 @@ class Api:
         self._own_names = {name.lower().rstrip(".") for name in names}
         self._good_hosts: Recent[str, None] = Recent(64)
         self._turn = asyncio.Lock()
-        self._large_batches = 0
+        self._preparing = asyncio.Semaphore(MAX_PREPARING)
+        self._waiting_bytes = 0
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         if (host := request.headers.get("Host", "")) not in self._good_hosts:
@@ -102,9 +105,7 @@ class Api:
         if path == "/v1/distances":
             if request.method != "POST":
                 raise Refusal(405, "method_not_allowed", "this route takes POST", {"Allow": "POST"})
-            with self._room_for_batch(request):
-                pieces = self._routes.distances(text, await read_body(request, MAX_BATCH_BYTES))
-                return await self._send(request, pieces, JSON_HEADERS)
+            return await self._batch(request, text)
         if path == "/v1/matrix":
             _require_get(request)
             pieces, is_csv = self._routes.matrix(
@@ -116,6 +117,25 @@ class Api:
             headers = _PAGE_HEADERS | {"Content-Type": _PAGE_TYPES[file.suffix]}
             return web.Response(body=file.read_bytes(), headers=headers)
         raise Refusal(404, "not_found", f"there is no route {path[:80]!r}; /openapi.json lists them")
+
+    async def _batch(self, request: web.BaseRequest, text: str) -> web.StreamResponse:
+        held = 0
+
+        def hold(size: int) -> None:
+            nonlocal held
+            held += size
+            self._waiting_bytes += size
+            if self._waiting_bytes > MAX_WAITING_BYTES and held > SMALL_BATCH_BYTES:
+                raise Refusal(
+                    503, "busy", "too many large batches are waiting; try again", {"Retry-After": "1"}
+                )
+
+        try:
+            pieces = self._routes.distances(text, await read_body(request, MAX_BATCH_BYTES, hold))
+            first = await self._begin(pieces)
+        finally:
+            self._waiting_bytes -= held
+        return await self._finish(request, pieces, JSON_HEADERS, *first)
 
     def _status(self, text: str) -> bytes:
         Query(text, ())
@@ -144,25 +164,24 @@ class Api:
             )
         self._good_hosts[header] = None
 
-    @contextlib.contextmanager
-    def _room_for_batch(self, request: web.BaseRequest) -> Iterator[None]:
-        large = request.content_length is None or request.content_length > SMALL_BATCH_BYTES
-        if large and self._large_batches >= MAX_LARGE_BATCHES:
-            message = f"{MAX_LARGE_BATCHES} large batches are being answered; try again"
-            raise Refusal(503, "busy", message, {"Retry-After": "1"})
-        self._large_batches += large
-        try:
-            yield
-        finally:
-            self._large_batches -= large
-
     async def _send(
         self, request: web.BaseRequest, pieces: Pieces, headers: dict[str, str]
     ) -> web.StreamResponse:
-        """Work in short turns, no faster than the client reads. A route may refuse until it yields a byte."""
-        data, finished = b"", False
-        while not (data or finished):
-            data, finished = await self._take_turn(pieces)
+        return await self._finish(request, pieces, headers, *await self._begin(pieces))
+
+    async def _begin(self, pieces: Pieces) -> tuple[bytes, bool]:
+        """Work until there is something to send. Up to then a route may still refuse."""
+        data, finished = await self._take_turn(pieces)
+        if not (data or finished):
+            async with self._preparing:
+                while not (data or finished):
+                    data, finished = await self._take_turn(pieces)
+        return data, finished
+
+    async def _finish(
+        self, request: web.BaseRequest, pieces: Pieces, headers: dict[str, str], data: bytes, finished: bool
+    ) -> web.StreamResponse:
+        """Send `data`, and make the rest no faster than the client reads it."""
         if finished:
             return web.Response(body=data, headers=headers)
         response = web.StreamResponse(headers=headers)

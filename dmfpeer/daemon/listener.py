@@ -49,7 +49,10 @@ class Refusal(Exception):
         return response
 
 
-async def read_body(request: web.BaseRequest, max_bytes: int) -> bytes:
+async def read_body(
+    request: web.BaseRequest, max_bytes: int, on_chunk: Callable[[int], None] | None = None
+) -> bytes:
+    """`on_chunk` hears the size of each part as it arrives, and may refuse."""
     too_large = Refusal(413, "too_large", f"the body is larger than the limit of {max_bytes} bytes")
     if (request.content_length or 0) > max_bytes:
         raise too_large
@@ -62,6 +65,8 @@ async def read_body(request: web.BaseRequest, max_bytes: int) -> bytes:
                 body += chunk
                 if len(body) > max_bytes:
                     raise too_large
+                if on_chunk:
+                    on_chunk(len(chunk))
     except TimeoutError:
         raise Refusal(408, "slow", f"the body did not arrive within {BODY_DEADLINE_S:g} s") from None
     except (ConnectionError, HttpProcessingError, web.RequestPayloadError):

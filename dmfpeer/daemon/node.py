@@ -21,6 +21,7 @@ from dmfpeer.daemon.exchange import ExchangeClient, ExchangeServer
 from dmfpeer.daemon.icmp import Pinger
 from dmfpeer.daemon.join import Joiner
 from dmfpeer.daemon.keys import Key, Keyring
+from dmfpeer.daemon.memory import release_free_memory
 from dmfpeer.daemon.metrics import Metrics
 from dmfpeer.daemon.prober import Prober
 from dmfpeer.daemon.resolver import Resolver, look_up
@@ -37,6 +38,7 @@ FIRST_SAVE_TICKS = 2
 LONGEST_SAVE_TICKS = 60
 # A large cluster's state is saved more seldom, to spare flash storage: about 1 GB a day at most.
 MAX_SAVED_BYTES_A_TICK = 10_000
+TRIM_EVERY_TICKS = 20
 # Farewells and the last save must fit in a service manager's patience.
 LEAVE_DEADLINE_S = 2.0
 
@@ -95,6 +97,8 @@ class Node:
         self._joiner.tick(self._supervisor)
         self.metrics.drain_scores()
         self._save_if_due()
+        if self.peer.ticks % TRIM_EVERY_TICKS == 1:
+            release_free_memory()
         self.log_problems()
 
     def reload(self, keys: list[Key], tags: Mapping[str, str]) -> None:

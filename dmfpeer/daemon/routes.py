@@ -133,7 +133,7 @@ class Routes:
         names = [cards[client].name for client in clients]
         rtt_ms = np.empty((len(clients), len(rows)))
         for place, client in enumerate(clients):
-            rtt_ms[place] = self._answers.distances(client, rows, time.monotonic()).rtt_ms
+            rtt_ms[place] = self._answers.rtts(client, rows, time.monotonic())
             yield b""
         best = decisions.rank_candidates(rows, rtt_ms, objective, limit)
         candidates = [render.host(cards[row]) | {"cost_ms": render.ms(cost_ms)} for row, cost_ms in best]

@@ -20,6 +20,7 @@ from dmfpeer.daemon.api import Api
 from dmfpeer.daemon.keys import Keyring, read_keys
 from dmfpeer.daemon.listener import Handler, Listener
 from dmfpeer.daemon.logs import configure_logging
+from dmfpeer.daemon.memory import share_one_arena
 from dmfpeer.daemon.node import Node
 from dmfpeer.daemon.settings import Settings, load_settings, misspelled_variables
 from dmfpeer.daemon.sockets import bind, delay_acks, local_address
@@ -43,6 +44,7 @@ def run(flags: Mapping[str, Any]) -> None:
     settings = load_settings(flags)
     keyring = Keyring(read_keys(settings.key_file))
     configure_logging(settings.log_level)
+    share_one_arena()
     uvloop.run(Service(flags, settings, keyring).serve())
 
 

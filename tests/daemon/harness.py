@@ -7,6 +7,7 @@ import json
 import os
 import random
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -35,6 +36,11 @@ def until(check, timeout_s=40):
             last = error
         time.sleep(0.05)
     raise AssertionError(f"still {last!r} after {timeout_s} s")
+
+
+def connect(address):
+    host, port = address.split(":")
+    return socket.create_connection((host, int(port)), timeout=20)
 
 
 def clean_environment():
@@ -237,6 +243,7 @@ class Mesh:
     def close(self):
         for daemon in self.daemons:
             daemon.stop(signal.SIGKILL)
+        for daemon in self.daemons:
             print(f"--- {daemon.name}\n{daemon.log}")
 
 

@@ -1,5 +1,6 @@
 """The REST API and the metrics, on three real daemons."""
 
+import contextlib
 import json
 import shutil
 import subprocess
@@ -11,7 +12,7 @@ from dmfpeer.client import ApiError
 from dmfpeer.daemon.api import MAX_BATCH_BYTES
 from dmfpeer.daemon.routes import MAX_PAIRS
 from dmfpeer.datasets.read import read_matrix
-from tests.daemon.harness import until
+from tests.daemon.harness import connect, until
 
 
 def test_any_peer_answers_for_any_pair(trio):
@@ -113,6 +114,17 @@ def test_scenario_9_a_wrong_query_is_never_answered(trio, target, status, words)
 )
 def test_a_wrong_batch_is_refused_whole(trio, body, status):
     assert trio[0].http("/v1/distances", body)[0] == status
+
+
+def test_clients_that_stall_a_large_batch_hold_up_nobody(trio):
+    a, pairs = trio[0], [("a", "c")] * MAX_PAIRS
+    body = json.dumps({"pairs": pairs}).encode()
+    head = f"POST /v1/distances HTTP/1.1\r\nHost: a\r\nContent-Length: {len(body)}\r\n\r\n".encode()
+    with contextlib.ExitStack() as stack:
+        for sent in [b"{"] * 20 + [body] * 5:  # the first never finish sending, and the others never read
+            stack.enter_context(connect(a.api)).sendall(head + sent)
+        assert len(a.ask("distances", pairs)) == MAX_PAIRS
+    assert "Traceback" not in a.log
 
 
 def test_scenario_11_lookup_by_address_sends_no_packet(mesh, namespace):

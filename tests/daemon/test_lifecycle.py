@@ -76,6 +76,16 @@ def test_scenario_3_old_damaged_or_foreign_state_never_stops_the_start(mesh):
     wait_measured(a, b)
 
 
+def test_scenario_3_plausible_but_wrong_state_is_unlearned(mesh):
+    a, _ = mesh.pair()
+    a.stop()
+    wrong = {"measurements": [("b", 250.0, 0.0)]}
+    a.state_file.write_bytes(rewritten(a.state_file.read_bytes(), peer=lambda peer: peer | wrong))
+    a.start().wait_up()
+    assert "restored 1 members" in a.log
+    until(lambda: (a.measured_ms("b") or 250) < 5)
+
+
 def test_a_state_file_of_version_1_opens(mesh):
     key_file = mesh.new_key_file("fixture")
     key_file.write_text("A" * 43 + "=")
@@ -84,7 +94,7 @@ def test_a_state_file_of_version_1_opens(mesh):
         rewritten(STATE_V1.read_bytes(), saved_at=lambda _: time.time())
     )
     a = mesh.start("a", f"--key-file={key_file}", "--interval=10").wait_up()
-    assert set(a.states()) == {"a", "b", "c"}
+    assert set(a.states()) == {"a", "b", "c", "gw"}
     assert a.measured_ms("b")
 
 

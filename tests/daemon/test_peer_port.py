@@ -10,13 +10,8 @@ import pytest
 from dmfpeer.daemon.exchange import EXCHANGE_PATH, MAX_ENVELOPE_BYTES
 from dmfpeer.daemon.keys import generate_key, read_keys
 from dmfpeer.daemon.listener import MAX_CONNECTIONS
-from tests.daemon.harness import patched, until, wait_measured
+from tests.daemon.harness import connect, patched, until, wait_measured
 from tests.daemon.relay import Relay
-
-
-def connect(address):
-    host, port = address.split(":")
-    return socket.create_connection((host, int(port)), timeout=20)
 
 
 def read_all(link):

@@ -8,6 +8,7 @@ import socket
 import statistics
 import struct
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -68,6 +69,19 @@ def test_scenario_12_a_stalled_loop_does_not_move_the_rtt(namespace, method, hos
         return statistics.median(filter(None, samples))
 
     assert with_stopwatch(measure) == pytest.approx(system_ms, abs=0.2)
+
+
+def test_scenario_12_heavy_scraping_does_not_move_the_rtt(trio):
+    a = trio[0]
+    goal = a.metric("probes_total", result="ok") + 12
+
+    def scrape(_):
+        while a.metric("probes_total", result="ok") < goal:
+            pass
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(scrape, range(4)))
+    assert min(a.measured_ms("Bee"), a.measured_ms("c")) < 1  # a scrape alone takes longer
 
 
 @pytest.mark.parametrize("step_s", [-86400, -0.005, 0.005, 86400])

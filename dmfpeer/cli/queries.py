@@ -9,6 +9,7 @@ import click
 
 from dmfpeer.client import DEFAULT_API, Client, Estimate, Objective
 from dmfpeer.errors import DmfpeerError
+from dmfpeer.pairs import parse_pairs
 from dmfpeer.terminal import printable, table
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -31,14 +32,10 @@ def _query_options(command: F) -> F:
 
 
 def _parse_tags(_context: click.Context, _option: click.Parameter, items: tuple[str, ...]) -> dict[str, str]:
-    tags: dict[str, str] = {}
-    for item in items:
-        key, equals, value = item.partition("=")
-        if not key or not equals:
-            raise click.BadParameter(f"{item!r} is not KEY=VALUE.")
-        if tags.setdefault(key, value) != value:
-            raise click.BadParameter(f"{key!r} is given twice, and no host has two values for it.")
-    return tags
+    try:
+        return parse_pairs(items)
+    except ValueError as error:
+        raise click.BadParameter(f"{error}.") from None
 
 
 def _complete_host(context: click.Context, _parameter: click.Parameter, start: str) -> list[str]:

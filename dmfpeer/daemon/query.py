@@ -5,6 +5,7 @@ import difflib
 from urllib.parse import unquote_plus
 
 from dmfpeer.daemon.listener import Refusal
+from dmfpeer.pairs import parse_pairs
 
 _REPEATABLE = ("tag", "clients")
 
@@ -61,11 +62,7 @@ class Query:
         return value
 
     def tags(self) -> dict[str, str]:
-        tags: dict[str, str] = {}
-        for item in self.lists.get("tag", ()):
-            key, equals, value = item.partition("=")
-            if not key or not equals:
-                raise bad_parameter(f"the tag {item[:40]!r} is not KEY=VALUE")
-            if tags.setdefault(key, value) != value:
-                raise bad_parameter(f"the tag {key[:40]!r} is given twice, and no host has two values for it")
-        return tags
+        try:
+            return parse_pairs(self.lists.get("tag", ()))
+        except ValueError as error:
+            raise bad_parameter(f"the tag {error}") from None

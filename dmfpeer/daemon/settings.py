@@ -16,6 +16,7 @@ from dmfpeer.core.config import PeerConfig
 from dmfpeer.daemon.address import Address, is_ip, parse_address, parse_host
 from dmfpeer.daemon.textfile import read_text
 from dmfpeer.errors import InputError
+from dmfpeer.pairs import parse_pairs
 
 PEER_PORT = 7470
 ENV_PREFIX = "DMFPEER_"
@@ -191,14 +192,7 @@ def _join_addresses(items: Iterable[str]) -> tuple[Address, ...]:
 def _pairs(items: _Pairs, form: str) -> dict[str, str]:
     if isinstance(items, dict):
         return {key: str(value) for key, value in items.items()}
-    pairs: dict[str, str] = {}
-    for item in items:
-        key, equals, value = item.partition("=")
-        if not key or not equals:
-            raise ValueError(f"{item!r} is not {form}")
-        if pairs.setdefault(key, value) != value:
-            raise ValueError(f"{key!r} is given twice; keep one")
-    return pairs
+    return parse_pairs(items, form)
 
 
 def _metrics_peers(count: int) -> int:

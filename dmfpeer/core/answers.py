@@ -18,7 +18,7 @@ from dmfpeer.core import records
 from dmfpeer.core.cards import ALIVE, FREE, TARGET, member_id, target_id
 from dmfpeer.core.directory import NEVER, SELF, Rows
 from dmfpeer.core.peer import Peer
-from dmfpeer.core.predictions import predict, predict_many
+from dmfpeer.core.predictions import predict, predict_all, predict_many
 from dmfpeer.core.targets import FAILED_PROBES
 from dmfpeer.model.vectors import Floats
 
@@ -74,7 +74,7 @@ class Answers:
         self._roster = -1
         self._resolved: dict[str, int] = {}
         self._addresses: dict[str, list[int]] = {}
-        self._tagged: dict[tuple[str, str], Rows] = {}
+        self._tagged: dict[tuple[str, str], NDArray[np.bool_]] = {}
 
     def resolve(self, text: str) -> int:
         """The row of a host, given its name in any letter case or a member's address."""
@@ -92,16 +92,15 @@ class Answers:
         chosen = directory.state == ALIVE
         if targets and not tags:
             chosen |= directory.state == TARGET
-        rows = np.flatnonzero(chosen)
         self._follow_roster()
         for key, value in tags.items():
             tagged = self._tagged.get((key, value))
-            if tagged is None:
-                tagged = np.flatnonzero([card.tags.get(key) == value for card in directory.cards])
+            if tagged is None or len(tagged) != len(chosen):
+                tagged = np.array([card.tags.get(key) == value for card in directory.cards])
                 if len(self._tagged) < 256:
                     self._tagged[key, value] = tagged
-            rows = np.intersect1d(rows, tagged, assume_unique=True)
-        return rows
+            chosen &= tagged
+        return np.flatnonzero(chosen)
 
     def distance(self, a: int, b: int, now: float) -> Distance:
         prediction = (0.0, 0.0, 0.0) if a == b else predict(self.directory, a, b)
@@ -144,6 +143,15 @@ class Answers:
             source[places], rtt_ms[places], low_ms[places], high_ms[places], at[places] = table[hit].T
         return Distances(source, rtt_ms, predicted_ms, low_ms, high_ms, np.maximum(now - at, 0))
 
+    def rtts(self, a: int, rows: Rows, now: float) -> Floats:
+        """Only the `rtt_ms` of `distances`, several times faster: for ranking many hosts."""
+        rtt_ms = predict_all(self.directory, a)[rows]
+        places = np.flatnonzero(self._maybe_observed(a, rows))
+        for place, row in zip(places.tolist(), rows[places].tolist(), strict=True):
+            if observed := self._observed(a, row, now):
+                rtt_ms[place] = observed[1]
+        return rtt_ms
+
     def row(self, a: int, columns: Rows, now: float) -> Distances:
         return self.distances(a, columns, now)
 
@@ -151,9 +159,10 @@ class Answers:
         """The live members that `a` is known or predicted to reach, nearest first."""
         rows = self.select(tags)
         rows = rows[rows != a]
+        rows = rows[smallest(self.rtts(a, rows, now), limit)]
         found = self.distances(a, rows, now)
-        best = smallest(found.rtt_ms, limit)
-        return rows[best], found.take(best)
+        order = found.rtt_ms.argsort(kind="stable")  # the two passes may differ in the last digit
+        return rows[order], found.take(order)
 
     def _observed(self, a: int, b: int, now: float) -> Observation | None:
         directory, peer = self.directory, self.peer
@@ -204,23 +213,23 @@ class Answers:
     def _maybe_observed(self, a: int | Rows, b: Rows) -> NDArray[np.bool_]:
         """True for at least every pair that `_observed` knows something of."""
         directory = self.directory
-        peers = directory.records["peers"]
-        short_ids = (directory.ids >> 32).astype(np.uint32)
-        noted = np.zeros(len(short_ids), bool)
-        noted[list(directory.notes)] = True
-        mine = directory.tried_at > NEVER
-        mine |= directory.measured_at > NEVER
-        mine |= directory.state == TARGET
+        peers = directory.links
         maybe: NDArray[np.bool_]
         if isinstance(a, int):
-            hosts = directory.down | directory.down[a] | (mine if a == SELF else False)
-            hosts[[a, SELF]] = True
+            hosts = directory.down | directory.down[a]
+            if a == SELF:
+                hosts |= (directory.tried_at > NEVER) | (directory.measured_at > NEVER)
+                hosts |= directory.state == TARGET
+            hosts[a] = hosts[SELF] = True
             hosts[directory.find_short(peers[a])] = True
-            hosts[np.flatnonzero(peers == short_ids[a]) // records.LINKS] = True
+            hosts[np.flatnonzero(peers == directory.ids.item(a) >> 32) // records.LINKS] = True
             if directory.notes:
                 hosts[self._noted_with(a)] = True
             maybe = hosts[b]
             return maybe
+        short_ids = (directory.ids >> 32).astype(np.uint32)
+        noted = np.zeros(len(short_ids), bool)
+        noted[list(directory.notes)] = True
         maybe = (a == b) | (a == SELF) | (b == SELF) | directory.down[a] | directory.down[b]
         for reporter, other in ((a, b), (b, a)):
             maybe |= noted[reporter] | (peers[reporter] == short_ids[other, None]).any(axis=1)

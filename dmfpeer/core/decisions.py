@@ -39,7 +39,7 @@ def place(
 ) -> list[Candidate]:
     """The best live members to serve the clients. `quorum` is the RTT within which a majority answers."""
     rows = answers.select(tags)
-    rtt_ms = np.array([answers.distances(client, rows, now).rtt_ms for client in dict.fromkeys(clients)])
+    rtt_ms = np.array([answers.rtts(client, rows, now) for client in dict.fromkeys(clients)])
     return rank_candidates(rows, rtt_ms, objective, limit)
 
 

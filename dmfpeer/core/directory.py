@@ -30,6 +30,7 @@ _COLUMNS: dict[str, tuple[Any, tuple[int, ...], float]] = {
     "introduced": (np.bool_, (), False),
     "version": (np.uint32, (), 0),
     "packed": (np.uint8, (records.RECORD.itemsize,), 0),
+    "links": (np.uint32, (records.LINKS,), 0),
     "vectors": (np.float32, (SIZE,), 0),
     "traits": (np.float32, (5,), 0),
     "published_at": (np.float64, (), NEVER),
@@ -49,6 +50,7 @@ class Directory:
     introduced: NDArray[np.bool_]  # it is known to hold this peer's present card
     version: NDArray[np.uint32]  # of the record; 0 for none
     packed: NDArray[np.uint8]  # the record as it arrived, to be passed on
+    links: NDArray[np.uint32]  # the record's `peers` again, side by side, which makes a search quick
     vectors: Vectors
     traits: NDArray[np.float32]
     published_at: NDArray[np.float64]
@@ -145,8 +147,9 @@ class Directory:
     def store(self, rows: Rows, batch: records.Records, now: float) -> NDArray[np.float32]:
         """Keep sound records in their members' rows. Returns their leading numbers."""
         numbers = batch["numbers"][:, : records.TRAITS.stop].astype(np.float32)
-        self.packed[rows] = batch.view(np.uint8).reshape(len(rows), -1)
+        self.packed[rows] = batch.view(np.uint8).reshape(-1, records.RECORD.itemsize)
         self.version[rows] = batch["version"]
+        self.links[rows] = batch["peers"]
         self.vectors[rows] = records.unpack_vectors(batch, numbers[:, records.SCALE])
         self.traits[rows] = numbers[:, records.TRAITS]
         self.published_at[rows] = published_at = now - numbers[:, records.AGE].astype(np.float64)
@@ -155,10 +158,11 @@ class Directory:
         )
         return numbers
 
-    def export(self, rows: Rows, now: float) -> tuple[bytes, list[Note]]:
+    def export(self, rows: list[int], now: float) -> tuple[bytes, list[Note]]:
         """The records of these rows as they travel: with their ages, and their notes."""
-        batch = self.packed.take(rows, axis=0).view(records.RECORD)[:, 0]
-        ages = np.minimum(np.maximum(now - self.published_at[rows], 0), records.MAX_AGE_S)
-        batch["numbers"][:, records.AGE] = ages
-        notes = [self.notes[row] for row in rows.tolist() if row in self.notes] if self.notes else []
+        batch = self.packed.take(rows, axis=0)
+        # A record published within this very instant may seem a rounding error from the future.
+        ages = np.minimum(abs(now - self.published_at.take(rows)), records.MAX_AGE_S)
+        batch.view("<f2")[:, records.AGE_PLACE] = ages
+        notes = [self.notes[row] for row in rows if row in self.notes] if self.notes else []
         return batch.tobytes(), notes

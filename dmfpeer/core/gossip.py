@@ -6,24 +6,28 @@ the cluster; the time for a change to reach everyone does.
 """
 
 import random
+from bisect import bisect_left, bisect_right
 from collections import Counter
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dmfpeer.core import records
 from dmfpeer.core.cards import SUSPECT, Card
-from dmfpeer.core.directory import NEVER, SELF, Rows
+from dmfpeer.core.directory import NEVER, SELF
 from dmfpeer.core.membership import Membership, card_bytes
 from dmfpeer.core.targets import Targets
-from dmfpeer.core.wire import DIGEST_ENTRY, NEIGHBOR_FLAG, PRECEDENCE_MASK, Digest, Note
+from dmfpeer.core.wire import NEIGHBOR_FLAG, PRECEDENCE_MASK, Digest, Note
 from dmfpeer.model.update import T
 
-# Members in one digest, and bytes asked for in return.
-SETTLED = (int(T("SD", 96)), int(T("SR", 1400)))
-EAGER = (int(T("ED", 256)), int(T("ER", 11_000)))
-FIRST_SYNC = (1024, 60_000)
+# Bytes that a request asks for in return: once settled, while eager, and at most. A new peer starts near
+# the most, and asks for half as much after START_TICKS.
+SETTLED_ROOM, EAGER_ROOM, MAX_ROOM = int(T("SR", 1400)), int(T("ER", 6000)), 60_000
+START_TICKS = T("ST", 14)
+# A digest lists a few members for each record that the reply can hold, so that there is a choice.
+MIN_DIGEST, MAX_DIGEST, ROOM_PER_ENTRY = 96, 1024, T("RPE", 40)
 # A measured peer's vectors train the caller's own, so they count for more than others.
-NEIGHBOR_PRIORITY = T("NPRI", 3)
+NEIGHBOR_PRIORITY = int(T("NPRI", 3))
 # An urgent record rides on this many messages, with at most so many on each and in waiting.
 PUSHES, PUSHED_PER_MESSAGE, MAX_PUSHED = 4, 2, 8
 
@@ -44,14 +48,16 @@ class Gossip:
         self._pushed: dict[int, int] = {}
         self._directory.on_drop.append(self._forget)
 
-    def digest(self, eager: bool) -> Digest:
+    def digest(self, ticks: int, eager: bool) -> Digest:
         directory = self._directory
-        size, room = FIRST_SYNC if self.syncing else EAGER if eager else SETTLED
+        room = max(EAGER_ROOM, int(MAX_ROOM * START_TICKS / (START_TICKS + ticks))) if eager else SETTLED_ROOM
+        room = MAX_ROOM if self.syncing else room
+        size = min(max(MIN_DIGEST, int(room / ROOM_PER_ENTRY)), MAX_DIGEST)
         rows, ids = directory.by_id()
         if not self.syncing:
             self._cursor = self._next_cursor
         first = self._cursor if len(rows) > size else 0
-        start = int(ids.searchsorted(np.uint64(first)))
+        start = bisect_left(ids.data, first)
         # Equal slices, so that the last one of a round is not a sliver.
         left = len(rows) - start
         stop = start + -(-left // max(1, -(-left // size)))
@@ -59,67 +65,52 @@ class Gossip:
         self._cursor, self._next_cursor = first, (last + 1) & _LAST_ID
 
         rows = rows[start:stop]
-        shift = self._rng.randrange(33)  # two ids that share a tag now will not next time
-        entries = np.empty(len(rows), DIGEST_ENTRY)
-        entries["tag"] = ids[start:stop] >> shift
-        entries["version"] = directory.version[rows]
-        entries["flags"] = directory.precedence[rows] + (directory.measured_at[rows] > NEVER) * NEIGHBOR_FLAG
-        return Digest(first, last, shift, entries.tobytes(), room)
+        shift = self._rng.getrandbits(5)  # two ids that share a tag now will not next time
+        flags = directory.precedence[rows]
+        flags[directory.measured_at[rows] > NEVER] |= NEIGHBOR_FLAG
+        tags, versions = (ids[start:stop] >> shift).astype("<u2"), directory.version[rows].astype("<u2")
+        return Digest(first, last, shift, tags.tobytes(), versions.tobytes(), flags.tobytes(), room)
 
-    def answer(self, digest: Digest, caller: int, same_model: bool) -> tuple[list[Card], Rows, bool]:
+    def answer(self, digest: Digest, same_model: bool) -> tuple[list[Card], list[int], bool]:
         """The cards and the records that the caller lacks, and whether unknown members were left out."""
         directory = self._directory
         rows, ids = directory.by_id()
-        span = slice(
-            ids.searchsorted(np.uint64(digest.first)), ids.searchsorted(np.uint64(digest.last), "right")
-        )
-        rows, tags = rows[span], (ids[span] >> digest.shift).astype(np.uint16)
-        theirs = np.frombuffer(digest.entries, DIGEST_ENTRY)
-        state = directory.state[rows]
-        if len(theirs) == len(tags) and (theirs["tag"] == tags).all():
-            unknown = np.zeros(len(rows), bool)
-        else:
-            theirs = np.append(theirs, np.zeros(1, DIGEST_ENTRY))
-            place = np.full(2**16, len(theirs) - 1, np.int32)
-            place[theirs["tag"][:-1]] = np.arange(len(theirs) - 1)
-            unknown = place[tags] == len(theirs) - 1
-            theirs = theirs[place[tags]]
-        flags, versions = theirs["flags"], theirs["version"]
-        live = state <= SUSPECT
-        # The dead are not introduced to those who have forgotten them.
-        owed = np.where(unknown, live, (flags & PRECEDENCE_MASK) != directory.precedence[rows])
+        span = slice(bisect_left(ids.data, digest.first), bisect_right(ids.data, digest.last))
+        rows = rows[span]
+        unknown, versions, flags = _align(digest, (ids[span] >> digest.shift).astype("<u2"))
+        # The dead are neither introduced to those who have forgotten them, nor worth a record.
+        live = directory.state[rows] <= SUSPECT
+        owed = (flags & PRECEDENCE_MASK) != directory.precedence[rows]
+        if unknown is not None:
+            owed[unknown] = live[unknown]
 
-        room = min(digest.room, FIRST_SYNC[1])
+        room = min(digest.room, MAX_ROOM)
         cards: list[Card] = []
-        owed_places = np.flatnonzero(owed).tolist()
-        for place_ in owed_places:
-            if room <= 0:
+        places = owed.nonzero()[0]
+        for row in rows[places].tolist():
+            # A card that introduces a member leaves room for its record.
+            if room <= len(cards) * records.RECORD.itemsize * (unknown is not None):
                 break
-            cards.append(directory.cards[rows[place_]])
-            room -= card_bytes(cards[-1]) + unknown.item(place_) * records.RECORD.itemsize
-        left_out = owed_places[len(cards) :]
-        more = bool(left_out) and bool(unknown[left_out].any())
+            cards.append(directory.cards[row])
+            room -= card_bytes(cards[-1])
+        left_out = places[len(cards) :]
+        more = unknown is not None and bool(unknown[left_out].any())
         if not same_model:
-            return cards, rows[:0], more
+            return cards, [], more
 
         held = directory.version[rows]
-        lag = (held.astype(np.uint16) - versions).view(np.int16)  # versions wrap; behind is positive
-        need = np.where(versions == 0, 2.0**15, lag) * np.where(flags >= NEIGHBOR_FLAG, NEIGHBOR_PRIORITY, 1)
-        need *= (held > 0) & live & (rows != caller) & (rows != SELF)
-        introduced = 0
-        if cards:
-            need[left_out] = 0
-            introduced = int(unknown[owed_places[: len(cards)]].sum())
-        count = max(room, 0) // records.RECORD.itemsize + introduced
-        wanted = (-need).argsort()[:count]
-        chosen = rows[wanted[need[wanted] > 0]]
-        if directory.notes:
-            sizes = [
-                records.RECORD.itemsize + _note_bytes(directory.notes.get(row)) for row in chosen.tolist()
-            ]
-            chosen = chosen[
-                : max(1, int(np.searchsorted(np.cumsum(sizes), count * records.RECORD.itemsize, "right")))
-            ]
+        need = (held.astype(np.uint16) - versions).view(np.int16).astype(np.int32)  # versions wrap
+        need[versions == 0] = 2**15
+        need[flags >= NEIGHBOR_FLAG] *= NEIGHBOR_PRIORITY
+        need *= (held > 0) & live
+        need[left_out] = 0
+        wanted = need.argsort()[: -2 - room // records.RECORD.itemsize : -1] if room > 0 else places[:0]
+        chosen = []
+        for row in rows[wanted[need[wanted] > 0]].tolist():
+            room -= records.RECORD.itemsize + _note_bytes(directory.notes.get(row))
+            if room < 0 and chosen:
+                break
+            chosen.append(row)
         return cards, chosen, more
 
     def pushes(self) -> list[int]:
@@ -134,20 +125,24 @@ class Gossip:
     def merge(self, packed: bytes, notes: list[Note], now: float) -> int:
         """Keep the sound records that are newer than those held. Returns any version of this peer's own."""
         directory = self._directory
-        batch = np.frombuffer(packed, records.RECORD)
-        rows, known = directory.find(batch["id"])
+        row_of, held = directory.row_of, directory.version.data
+        newer: dict[int, int] = {}  # row -> place in the batch
+        for place, (member, version) in enumerate(records.HEAD.iter_unpack(packed)):
+            row = row_of.get(member)
+            if row is not None and version > held[row]:
+                newer[row] = place
+        if not newer:
+            return 0
+        rows = np.fromiter(newer, np.intp, len(newer))
+        batch = np.frombuffer(packed, records.RECORD).take(list(newer.values()))
         sound = records.sound(batch)
-        if not sound.all():
-            self._rejected["bad_record"] += int((~sound).sum())
-        newer = np.flatnonzero(known & sound & (batch["version"] > directory.version[rows]))
         own_version = 0
-        if not rows[newer].all():
-            own_version = int(batch["version"][newer[rows[newer] == SELF]].max())
-            newer = newer[rows[newer] != SELF]
-        if not len(newer):
-            return own_version
-        rows = rows[newer]
-        numbers = directory.store(rows, batch.take(newer), now)
+        if SELF in newer or not sound.all():
+            self._rejected["bad_record"] += int((~sound).sum())
+            own_version = int(batch["version"][sound & (rows == SELF)].sum())
+            sound &= rows != SELF
+            rows, batch = rows[sound], batch[sound]
+        numbers = directory.store(rows, batch, now)
         for row in rows[numbers[:, records.URGENT] > 0][:PUSHED_PER_MESSAGE].tolist():
             self._pushed.pop(row, None)
             self._pushed[row] = PUSHES
@@ -165,3 +160,20 @@ class Gossip:
 
 def _note_bytes(note: Note | None) -> int:
     return 0 if note is None else 14 + len(note.cuts) + sum(len(name) + 20 for name in note.targets)
+
+
+def _align(
+    digest: Digest, tags: NDArray[np.uint16]
+) -> tuple[NDArray[np.bool_] | None, NDArray[np.uint16], NDArray[np.uint8]]:
+    """For each tag: whether the digest lacks it (None if both list the same), its version and its flags."""
+    versions, flags = np.frombuffer(digest.versions, "<u2"), np.frombuffer(digest.flags, np.uint8)
+    if tags.tobytes() == digest.tags:
+        return None, versions, flags
+    place_of = np.full(2**16, len(flags), np.int32)
+    place_of[np.frombuffer(digest.tags, "<u2")] = np.arange(len(flags))
+    places = place_of[tags]
+    return (
+        places == len(flags),
+        np.append(versions, np.uint16(0))[places],
+        np.append(flags, np.uint8(0))[places],
+    )

@@ -17,9 +17,10 @@ from dmfpeer.model.loss import residual_unit
 from dmfpeer.model.update import TRAINED_STEPS, Evidence, Fit, T, first_fit, improve, quantile
 from dmfpeer.model.vectors import RANK, from_learned
 
-# Ticks between updates: at first, while eager, and once settled.
-YOUNG_STEPS = int(T("YOUNG", 30))
-EAGER_EVERY, SETTLED_EVERY = int(T("EAGEREV", 3)), 5
+# Ticks between updates: after the first steps (one a tick), while eager, once settled, and while nothing
+# has been worth publishing.
+YOUNG_STEPS = int(T("YOUNG", 25))
+EAGER_EVERY, SETTLED_EVERY, QUIET_EVERY = int(T("EAGEREV", 3)), 5, 10
 # Measured peers (or all there are), before the vectors may answer.
 TRAINED_PEERS = 6
 # A change of the predictions by this share of the spread is worth publishing.
@@ -61,6 +62,7 @@ class Learner:
         self._trained = False
         self._ticks = 0
         self._due = 0
+        self._shifted_until = 0
         self._urgent_until = URGENT_TICKS
         self._published_tick = 0
         self._events = (0, 0)  # the counts of shifts and of changes to cuts, as last published
@@ -81,6 +83,8 @@ class Learner:
         events = (self._samples.shifts, self._watch.cut_changes)
         eventful = events != self._events
         if eventful:
+            if events[0] != self._events[0]:
+                self._shifted_until = self._ticks + YOUNG_STEPS
             self._events = events
             self._urgent_until = self._ticks + URGENT_TICKS
         elif self._ticks < self._due:
@@ -95,9 +99,12 @@ class Learner:
                 return
             self.fit = first_fit(quantile(rtt_ms, 0.5) if len(rtt_ms) else 1.0, self._seed)
         fit = self.fit = self._step(self.fit, measured, now)
-        young = fit.steps < YOUNG_STEPS or self._ticks < self._urgent_until
-        self._due = self._ticks + (1 if young else EAGER_EVERY if eager else SETTLED_EVERY)
+        young = fit.steps < YOUNG_STEPS or self._ticks < self._shifted_until
         self._consider_publishing(fit, measured, now, eventful)
+        quiet = self._ticks - self._published_tick > QUIET_EVERY
+        self._due = self._ticks + (
+            1 if young else QUIET_EVERY if quiet else EAGER_EVERY if eager else SETTLED_EVERY
+        )
 
     def _step(self, fit: Fit, measured: Rows, now: float) -> Fit:
         directory, samples = self._directory, self._samples

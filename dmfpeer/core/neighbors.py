@@ -184,7 +184,9 @@ class Neighbors:
         # The bounds give a member without vectors a fair chance, and keep a faulty one from taking all.
         usual = float(np.sort(deviations)[len(deviations) // 2]) + 1e-9
         trained = self._directory.traits[candidates, records.WIDTH] > 0
-        chances = (np.where(trained, np.minimum(deviations / usual + 0.1, 4), 1) ** UNCERTAINTY_POWER).cumsum()
+        chances = (
+            np.where(trained, np.minimum(deviations / usual + 0.1, 4), 1) ** UNCERTAINTY_POWER
+        ).cumsum()
         return candidates.item(chances.searchsorted(self._rng.random() * chances[-1]))
 
     def _near(self, candidates: Rows) -> int | None:

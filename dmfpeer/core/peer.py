@@ -12,7 +12,7 @@ The driver vouches that each body comes from a holder of the cluster key, and is
 
 import random
 from collections import Counter, deque
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import msgspec
@@ -22,7 +22,7 @@ from dmfpeer.core import wire
 from dmfpeer.core.accuracy import Accuracy
 from dmfpeer.core.cards import ALIVE, LEFT, Card, check_tags, member_id, target_id
 from dmfpeer.core.config import PeerConfig
-from dmfpeer.core.directory import SELF, Directory, Rows
+from dmfpeer.core.directory import SELF, Directory
 from dmfpeer.core.gossip import Gossip
 from dmfpeer.core.identity import Identity
 from dmfpeer.core.learner import Learner, heartbeat_ticks
@@ -156,7 +156,7 @@ class Peer:
             message.told = self._to_tell.pop(row, None)
             message.doubts = self._doubts_sent[row] = self.watch.doubts_for(row)
         if not contact.light:
-            message.digest = self.gossip.digest(self.eager)
+            message.digest = self.gossip.digest(self.ticks, self.eager)
         return wire.encode(message)
 
     def serve(self, body: bytes, source_host: str, now: float) -> bytes:
@@ -187,9 +187,10 @@ class Peer:
         introduce = held.incarnation != self.identity.card.incarnation
         caller = self.directory.row_of.get(member_id(request.sender.name))
         cards: list[Card] = []
-        rows, more = None, False
+        rows: list[int] = []
+        more = False
         if request.digest:
-            cards, rows, more = self.gossip.answer(request.digest, caller or SELF, request.model == MODEL_ID)
+            cards, rows, more = self.gossip.answer(request.digest, request.model == MODEL_ID)
         publish = request.digest is not None and held.version != self.learner.version
         reply = self._message(caller, source_host, introduce, publish, now, rows)
         reply.cards += cards
@@ -331,7 +332,7 @@ class Peer:
         return member_id(message.sender.name) == self.directory.ids.item(SELF)
 
     def _message(
-        self, row: int | None, host: str, introduce: bool, publish: bool, now: float, rows: Rows | None = None
+        self, row: int | None, host: str, introduce: bool, publish: bool, now: float, rows: Sequence[int] = ()
     ) -> Message:
         """What requests and replies share. `row` is the other side's, and `rows` are records to add."""
         directory = self.directory
@@ -348,10 +349,9 @@ class Peer:
         sent = self.gossip.pushes()
         if publish and directory.version[SELF] and not self.identity.yielding:
             sent.append(SELF)
-        if rows is not None:
-            sent += rows.tolist()
+        sent = list(dict.fromkeys([*sent, *rows]))
         if sent:
-            message.records, message.notes = directory.export(np.array(sent), now)
+            message.records, message.notes = directory.export(sent, now)
         return message
 
     def _absorb(self, message: Message, host: str, now: float) -> int | None:

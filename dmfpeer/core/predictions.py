@@ -4,7 +4,7 @@ import numpy as np
 
 from dmfpeer.core.directory import Directory, Rows
 from dmfpeer.core.records import NEAREST, TYPICAL, WIDTH
-from dmfpeer.model.vectors import MIRROR, Floats, rtt_interval
+from dmfpeer.model.vectors import MIRROR, Floats, predicted_rtt, rtt_interval
 
 
 def predict(directory: Directory, a: int, b: int) -> tuple[float, float, float] | None:
@@ -15,6 +15,16 @@ def predict(directory: Directory, a: int, b: int) -> tuple[float, float, float] 
         return None
     root = float(directory.vectors[b].dot(directory.mirror(a)))
     return rtt_interval(root, max(nearest_a, nearest_b), typical_a * typical_b, width_a * width_b)
+
+
+def predict_all(directory: Directory, a: int) -> Floats:
+    """The RTT alone from one host to every row, NaN where there is none: intervals cost far more."""
+    traits = directory.traits
+    if not traits.item(a, WIDTH):
+        return np.full(len(traits), np.nan)
+    root = (directory.vectors @ directory.mirror(a)).astype(np.float64)
+    root[traits[:, WIDTH] == 0] = np.nan
+    return predicted_rtt(root, np.maximum(traits[:, NEAREST], traits[a, NEAREST]).astype(np.float64))
 
 
 def predict_many(directory: Directory, a: int | Rows, b: Rows) -> tuple[Floats, Floats, Floats]:

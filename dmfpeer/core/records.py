@@ -4,6 +4,7 @@ Records have a fixed size so that a peer checks and merges a whole batch in a fe
 Times travel as ages, because peers share no clock.
 """
 
+import struct
 from typing import Any
 
 import numpy as np
@@ -34,6 +35,8 @@ RECORD = np.dtype(
     ]
 )
 Records = NDArray[np.void]
+HEAD = struct.Struct(f"<QI{RECORD.itemsize - 12}x")  # a record's id and version
+AGE_PLACE = (12 + 4 * LINKS) // 2 + AGE  # of the age, in a record seen as half-precision floats
 
 FULL_SCALE = 32767
 MAX_AGE_S = 60_000.0  # near the largest half-precision float

@@ -32,7 +32,9 @@ def snapshot(peer: Peer, now: float) -> dict[str, Any]:
     """Plain data, fit for msgpack."""
     directory = peer.directory
     live = directory.state <= SUSPECT
-    packed, notes = directory.export(np.flatnonzero(live & (directory.traits[:, records.TYPICAL] > 0)), now)
+    packed, notes = directory.export(
+        np.flatnonzero(live & (directory.traits[:, records.TYPICAL] > 0)).tolist(), now
+    )
     saved = Saved(
         name=peer.config.name,
         incarnation=peer.identity.card.incarnation,

@@ -8,7 +8,6 @@ from typing import Annotated
 
 import msgpack
 import msgspec
-import numpy as np
 
 from dmfpeer.core import limits, records
 from dmfpeer.core.cards import Card, Counter32, check_host, check_name, check_targets
@@ -16,8 +15,7 @@ from dmfpeer.model.vectors import MODEL_ID
 
 WIRE_VERSION = 1
 
-# What a peer holds of one member: 16 bits of its id, of its record's version, and of its card's precedence.
-DIGEST_ENTRY = np.dtype([("tag", "<u2"), ("version", "<u2"), ("flags", "u1")])
+# A digest's flags: the low bits of the card's precedence, and whether the sender trains on that member.
 PRECEDENCE_MASK, NEIGHBOR_FLAG = 0x7F, 0x80
 
 Id = Annotated[int, msgspec.Meta(ge=0)]
@@ -57,7 +55,9 @@ class Digest(msgspec.Struct, array_like=True, frozen=True, gc=False):
     first: Id
     last: Id
     shift: Annotated[int, msgspec.Meta(ge=0, le=48)]  # which bits of an id are its tag
-    entries: bytes
+    tags: bytes  # 16 bits of each id
+    versions: bytes  # the low 16 bits of the version of each record; 0 for none
+    flags: bytes
     room: Annotated[int, msgspec.Meta(ge=0)]
 
 
@@ -121,7 +121,8 @@ def decode(body: bytes) -> Message:
         check_host(message.sender.host)
         check_host(message.you.host)
         check_contents(message.model, message.cards, message.records, message.notes)
-        if message.digest and len(message.digest.entries) % DIGEST_ENTRY.itemsize:
+        digest = message.digest
+        if digest and not len(digest.tags) == len(digest.versions) == 2 * len(digest.flags):
             raise ValueError("the digest has the wrong length")
     except (ValueError, TypeError, msgspec.ValidationError, msgpack.UnpackException) as error:
         raise PeerError("malformed", f"the message is malformed: {error!s:.200}") from None

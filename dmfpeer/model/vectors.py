@@ -45,16 +45,19 @@ def larger(a: Value, b: Value | float) -> Value:
     return (a + b + abs(a - b)) / 2
 
 
+def predicted_rtt(root: Value, nearest_ms: Value) -> Value:
+    """From the dot product `root`, and the larger of the two ends' nearest RTTs."""
+    return larger(larger(root, 0.0) ** 2, FLOOR_SHARE * nearest_ms + 1e-6)
+
+
 def rtt_interval(
     root: Value, nearest_ms: Value, typical_ms_product: Value, width_product: Value
 ) -> tuple[Value, Value, Value]:
-    """The predicted RTT with its 90% interval, from the dot product `root`.
-
-    `nearest_ms` is the larger of the two ends' nearest RTTs; the products are over the two ends.
-    """
-    unbounded_ms = larger(root, 0.0) ** 2
-    rtt_ms = larger(unbounded_ms, FLOOR_SHARE * nearest_ms + 1e-6)
-    root = rtt_ms**0.5
+    """The predicted RTT with its 90% interval. The products are over the two ends."""
+    rtt_ms = predicted_rtt(root, nearest_ms)
+    bounded_root = rtt_ms**0.5
     reach = width_product**0.5 * residual_unit(rtt_ms, typical_ms_product**0.5)
-    # Dividing keeps the lower end positive however unsure the prediction is.
-    return rtt_ms, (rtt_ms + unbounded_ms) / 2 / (1 + reach / root) ** 2, (root + reach) ** 2
+    # The floor may be wrong, so the lower end starts halfway to the unbounded prediction. Dividing keeps
+    # it positive however unsure the prediction is.
+    low_ms = ((bounded_root + larger(root, 0.0)) / (2 + 2 * reach / bounded_root)) ** 2
+    return rtt_ms, low_ms, (bounded_root + reach) ** 2

@@ -121,6 +121,7 @@ class Learner:
             spreads=traits[:, records.SPREAD],
             deviations=traits[:, records.DEVIATION],
             drift=T("DRIFT", 1) * samples.volatility * rounds,
+            unmeasured=max(1 - (len(rows) + len(samples.held_out)) / max(self._membership.live - 1, 1), 0),
         )
         enough = min(TRAINED_PEERS, self._config.neighbors, self._membership.live - 1)
         self._trained = fit.steps >= TRAINED_STEPS and len(rows) + len(samples.held_out) >= enough

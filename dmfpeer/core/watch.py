@@ -15,7 +15,7 @@ from dmfpeer.core.wire import Doubt
 # Failed exchanges in a row, with no probe answered, that make a pair cut.
 CUT_FAILURES = 4
 # Observers needed for a suspicion. A peer that fails often is a poor witness, and asks for up to the most.
-FEWEST_OBSERVERS, MOST_OBSERVERS = 2, 10
+FEWEST_OBSERVERS, MOST_OBSERVERS, OBSERVERS_PER_LOSS = 2, 10, 30
 # Weight of one exchange in the running share of failures.
 LOSS_GAIN = 0.1
 DOUBTS_PER_MESSAGE = 4
@@ -124,7 +124,8 @@ class Watch:
         directory = self._directory
         if directory.state[row] != ALIVE:
             return
-        needed = min(FEWEST_OBSERVERS + int(30 * self.loss), MOST_OBSERVERS)
+        unreliability = max(self.loss, len(self.cut) / self._membership.live)
+        needed = min(FEWEST_OBSERVERS + int(OBSERVERS_PER_LOSS * unreliability), MOST_OBSERVERS)
         observers = [directory.ids.item(SELF)]
         if doubt:
             needed = min(max(needed, doubt.needed), MOST_OBSERVERS)

@@ -41,6 +41,10 @@ RIDGE = T("RIDGE", 0.5)
 # small cluster has no use for would die everywhere, and stay dead when the cluster grows.
 FIRST_SEED_SIZE, SEED_SIZE = T("INIT", 0.1), T("SEED", 0.01)
 
+# All three are there to predict unmeasured pairs. Where fewer than SPARSE of the pairs are unmeasured, the
+# vectors' job turns into carrying the measurements to third hosts, and the three relax down to this share.
+SPARSE, LEAST_RESTRAINT = T("SPARSE", 0.35), T("LEAST", 0.05)
+
 # A residual grows by (1 - leverage)^-1 when one end leaves it out of the fit; the other end adds less.
 LEFT_OUT_POWER, MAX_LEVERAGE = T("LOO", 1.5), 0.8
 MIN_WIDTH, MAX_WIDTH = 0.02, 4.0
@@ -63,6 +67,7 @@ class Evidence:
     spreads: Floats  # (m,) as they published them
     deviations: Floats  # (m,) likewise
     drift: Floats  # (m,) variance added for the age of each measurement
+    unmeasured: float = 1.0  # the share of the members that it has no measurement for
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,6 +105,8 @@ def improve(fit: Fit, evidence: Evidence, seed: Floats) -> Fit:
     rtt_ms = np.where(known, evidence.rtt_ms, typical_ms)
     unit = residual_unit(rtt_ms, typical_ms)
     youth = YOUTH_DECAY**fit.steps
+    sparsity = min(evidence.unmeasured / SPARSE, 1)
+    restraint = (1 - youth) * max(sparsity, LEAST_RESTRAINT)
 
     columns = evidence.vectors.T.astype(np.float64, order="C")
     features = columns[_FEATURES]  # (2, RANK + 1, m)
@@ -113,12 +120,12 @@ def improve(fit: Fit, evidence: Evidence, seed: Floats) -> Fit:
 
     variances = np.zeros_like(seed) if fit.variances is None else fit.variances
     precision, pull = _kin_prior(columns[LEARNED], rtt_ms, trust * variance, typical_ms, variances, seed)
-    precision *= KIN_STRENGTH * (1 - youth)
-    pull *= KIN_STRENGTH * (1 - youth)
+    precision *= KIN_STRENGTH * restraint
+    pull *= KIN_STRENGTH * restraint
     # Records carry one number for a host's uncertainty; this host's own says how it is shared out.
     deviations = np.minimum(evidence.deviations, 2 * quantile(evidence.deviations, 0.5))
     doubt = (weight @ deviations**2)[:, None] * variances[::-1] / (fit.deviation**2 + 1e-30)
-    _diagonal(precision)[:] += _RIDGES / typical_ms**0.5 + CAUTION * (1 - youth) * doubt + 1e-3 / typical_ms
+    _diagonal(precision)[:] += _RIDGES / typical_ms**0.5 + CAUTION * restraint * doubt + 1e-3 / typical_ms
 
     weighted = features * weight[:, None]
     covariance = np.linalg.inv(precision + weighted @ features.transpose(0, 2, 1))
@@ -126,7 +133,7 @@ def improve(fit: Fit, evidence: Evidence, seed: Floats) -> Fit:
 
     # What each residual would be had neither end trained on it sets the interval's width.
     leverage = np.minimum(((covariance @ weighted) * features).sum(axis=1), MAX_LEVERAGE)
-    width = quantile((size / (1 - leverage) ** LEFT_OUT_POWER)[known], 0.9)
+    width = quantile((size / (1 - leverage) ** (LEFT_OUT_POWER * sparsity))[known], 0.9)
     variances = np.abs(_diagonal(covariance))
     variances[:, RANK] = 0
     return Fit(

@@ -74,7 +74,7 @@ class Mesh:
     def name(host: int) -> str:
         return f"host-{host}"
 
-    def start(self, host: int, join: int | None = None, **changes: object) -> Peer:
+    def start(self, host: int, /, join: int | None = None, **changes: object) -> Peer:
         """Start a host's peer afresh: knowing all members, or only the address of one to join through."""
         self._at.pop(self.configs[host].host, None)
         config = self.configs[host] = dataclasses.replace(self.configs[host], **changes)  # type: ignore[arg-type]

@@ -1,0 +1,76 @@
+"""A small cluster on the virtual network, and what the scenarios ask of it."""
+
+import numpy as np
+
+from dmfpeer.core.answers import Answers
+from dmfpeer.core.cards import STATE_NAMES
+from dmfpeer.core.status import host_rows
+from dmfpeer.datasets.matrix import LatencyMatrix
+from dmfpeer.datasets.world import synthetic_world
+from dmfpeer.sim.links import Links
+from dmfpeer.sim.network import Mesh
+
+
+def matrix_of(rtt_ms):
+    rtt_ms = np.array(rtt_ms, float)
+    np.fill_diagonal(rtt_ms, 0)
+    return LatencyMatrix(tuple(map(str, range(len(rtt_ms)))), rtt_ms[None])
+
+
+class Fleet(Mesh):
+    def __init__(self, hosts=12, *, neighbors=128, seed=0, conditions=None, **options):
+        matrix = synthetic_world(hosts, seed) if isinstance(hosts, int) else matrix_of(hosts)
+        super().__init__(Links(matrix, 1, conditions, seed), neighbors, seed, **options)
+        self.ticks = 0
+
+    def run(self, ticks):
+        for _ in range(ticks):
+            self.links.advance(self.ticks)
+            self.step(self.ticks)
+            self.ticks += 1
+        return self
+
+    def until(self, condition, within):
+        for _ in range(within):
+            if condition():
+                return
+            self.run(1)
+        assert condition(), f"not within {within} ticks"
+
+    def cut(self, side, other_side, value=True):
+        self.links.cut[np.ix_(side, other_side)] = self.links.cut[np.ix_(other_side, side)] = value
+
+    def distance(self, asked, a, b):
+        answers = Answers(self.peers[asked])
+        return answers.distance(answers.resolve(self.name(a)), answers.resolve(self.name(b)), self.now)
+
+    def nearest(self, asked, limit=10_000):
+        rows, _ = Answers(self.peers[asked]).nearest(0, limit, {}, self.now)
+        return [int(self.peers[asked].directory.cards[row].name.removeprefix("host-")) for row in rows]
+
+    def states(self, asked):
+        directory = self.peers[asked].directory
+        return {
+            directory.cards[row].name: STATE_NAMES[directory.state[row]]
+            for row in host_rows(self.peers[asked])
+        }
+
+    def running(self):
+        return [host for host in self.peers if self.links.up[host]]
+
+    def seen_as(self, host):
+        """The states that the other running peers give this host; None where they do not list it."""
+        return {self.states(asked).get(self.name(host)) for asked in self.running() if asked != host}
+
+    def all_alive(self):
+        return all(self.seen_as(host) == {"alive"} for host in self.running())
+
+    def errors(self, asked=0, rows=None, columns=None):
+        """Relative errors of one peer's answers for pairs of hosts; 1 where it has no number."""
+        answers = Answers(self.peers[asked])
+        rows = self.running() if rows is None else rows
+        pairs = np.array([(a, b) for a in rows for b in (rows if columns is None else columns) if a != b])
+        row_of = {host: answers.resolve(self.name(host)) for host in np.unique(pairs).tolist()}
+        a, b = np.vectorize(row_of.get)(pairs).T
+        truth_ms = self.links.truth_ms[pairs[:, 0], pairs[:, 1]]
+        return np.abs(np.nan_to_num(answers.distances(a, b, self.now).rtt_ms) - truth_ms) / truth_ms

@@ -1,0 +1,306 @@
+"""What goes wrong in the field, on the virtual network: bad values, noise and scale."""
+
+import random
+
+import msgpack
+import numpy as np
+import pytest
+
+from dmfpeer.core import records
+from dmfpeer.core.answers import Answers
+from dmfpeer.core.cards import member_id
+from dmfpeer.core.config import PeerConfig
+from dmfpeer.core.directory import SELF
+from dmfpeer.core.peer import Contact, Peer, Probe
+from dmfpeer.core.snapshot import restore, snapshot
+from dmfpeer.core.status import Gauges
+from dmfpeer.core.wire import PeerError
+from dmfpeer.sim.links import Conditions
+from dmfpeer.sim.network import Mesh
+from tests.core.fleet import Fleet
+
+
+def request_fields(fleet, sender, receiver):
+    config = fleet.configs[receiver]
+    body = fleet.peers[sender].request(Contact(config.name, config.host, config.port), fleet.now)
+    return msgpack.unpackb(body)
+
+
+def serve(fleet, receiver, fields):
+    return fleet.peers[receiver].serve(msgpack.packb(fields), fields["sender"][1], fleet.now)
+
+
+def probe_of(fleet, host):
+    config = fleet.configs[host]
+    return Probe(config.name, config.host, config.port)
+
+
+@pytest.mark.parametrize("poison", [np.nan, np.inf, -np.inf, 65504, -1])
+def test_a_record_with_a_wild_number_is_refused_counted_and_never_passed_on(poison):
+    fleet = Fleet(5).run(40)
+    fields = request_fields(fleet, 1, 0)
+    batch = np.frombuffer(fields["records"], records.RECORD).copy()
+    batch["version"] += 1000
+    batch["numbers"][:, records.SCALE] = poison
+    serve(fleet, 0, fields | {"records": batch.tobytes()})
+    fleet.run(20)
+    assert fleet.peers[0].rejected["bad_record"] == len(batch)
+    assert all(peer.directory.version.max() < 1000 for peer in fleet.peers.values())
+    assert fleet.errors(2).max() < 0.05
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"records": b"x" * 100},
+        {"told": [float("nan")]},
+        {"told": [1e308]},
+        {"told": [-1.0]},
+        {"cards": [["a\nb"]]},
+    ],
+)
+def test_a_message_with_a_wrong_length_or_value_is_refused(change):
+    fleet = Fleet(3).run(20)
+    with pytest.raises(PeerError) as refusal:
+        serve(fleet, 0, request_fields(fleet, 1, 0) | change)
+    assert refusal.value.reason == "malformed"
+
+
+@pytest.mark.parametrize("rtt_ms", [-1000.0, 3.6e6, 1e21, float("nan"), 20_000.0, 0.01])
+def test_one_absurd_rtt_leaves_accuracy_unchanged(rtt_ms):
+    fleet = Fleet(8).run(60)
+    before = fleet.distance(0, 0, 1).rtt_ms
+    fleet.peers[0].probed(probe_of(fleet, 1), rtt_ms, fleet.now)
+    for _ in range(20):
+        assert fleet.run(1).distance(0, 0, 1).rtt_ms == fleet.distance(1, 0, 1).rtt_ms == before
+    assert fleet.errors(2).max() < 0.05
+
+
+def test_ten_thousand_zero_rtts_change_nothing():
+    fleet = Fleet(4).run(40)
+    for _ in range(10_000):
+        fleet.peers[0].probed(probe_of(fleet, 1), 0.0, fleet.now)
+    with np.errstate(divide="raise", invalid="raise"):
+        fleet.run(20)
+    assert fleet.peers[0].rejected["bad_rtt"] == 10_000
+    assert fleet.errors(0).max() < 0.01
+
+
+def restarted(fleet, host, saved, downtime_s=2.0):
+    peer = fleet.start(host, join=host)
+    restore(peer, msgpack.unpackb(msgpack.packb(saved)), fleet.now, downtime_s)
+    return peer
+
+
+def test_good_saved_state_answers_at_once():
+    fleet = Fleet(16).run(80)
+    before = fleet.errors(0)
+    restarted(fleet, 0, snapshot(fleet.peers[0], fleet.now))
+    assert np.quantile(fleet.errors(0), 0.9) <= np.quantile(before, 0.9) + 0.01
+    assert np.median(fleet.run(5).errors(0)) < 0.02
+
+
+def test_plausible_but_wrong_saved_state_is_unlearned():
+    fleet = Fleet(12).run(60)
+    elsewhere = Fleet(fleet.links.truth_ms[::-1, ::-1]).run(200)
+    restarted(fleet, 0, snapshot(elsewhere.peers[0], elsewhere.now))
+    assert np.median(fleet.errors(0)) > 0.2
+    fleet.run(120)
+    assert all(np.quantile(fleet.errors(asked), 0.9) < 0.05 for asked in (0, 1))
+
+
+def test_old_saved_state_is_only_a_way_back_in():
+    fleet = Fleet(6).run(40)
+    peer = restarted(fleet, 0, snapshot(fleet.peers[0], fleet.now), downtime_s=86_400)
+    assert peer.alone
+    fleet.until(lambda: fleet.all_alive() and fleet.errors(0).max() < 0.05, within=60)
+
+
+def sites(per_site, apart_ms):
+    rng = np.random.default_rng(0)
+    site = np.repeat(np.arange(len(apart_ms)), per_site)
+    access_ms = rng.uniform(0.03, 0.08, len(site))
+    return np.array(apart_ms)[np.ix_(site, site)] + access_ms + access_ms[:, None]
+
+
+@pytest.mark.parametrize(
+    "rtt_ms",
+    [sites(36, [[0]]), sites(12, [[0, 20, 150], [20, 0, 140], [150, 140, 0]])],
+    ids=["lan", "three-sites"],
+)
+def test_error_is_small_in_each_rtt_band(rtt_ms):
+    fleet = Fleet(rtt_ms, neighbors=10).run(200)
+    truth_ms, unmeasured = fleet.links.truth_ms, ~fleet.links.measured
+    errors = np.abs(fleet.outcome().predicted_ms - truth_ms) / np.maximum(truth_ms, 1e-9)
+    for low_ms, high_ms in ((0, 1), (1, 50), (50, 200)):
+        band = (truth_ms > low_ms) & (truth_ms <= high_ms) & unmeasured
+        assert not band.any() or np.median(errors[band]) < 0.12, (low_ms, high_ms)
+
+
+def test_answers_hold_still_under_jitter_and_self_is_zero():
+    fleet = Fleet(20, neighbors=6, conditions=Conditions(jitter=0.05)).run(150)
+    pairs = [(a, b) for a in range(20) for b in range(a)]
+    series = np.array(
+        [[fleet.distance(0, *pair).rtt_ms for pair in pairs] for _ in range(10) if fleet.run(5)]
+    )
+    assert np.quantile(np.abs(series[1:] / series[:-1] - 1), 0.95) < 0.03
+    assert fleet.distance(0, 3, 3)[:2] == ("self", 0)
+
+
+def test_nearest_rarely_flips_between_equals_but_follows_a_real_change():
+    rtt_ms = np.full((5, 5), 60.0)
+    rtt_ms[0, 1:3] = rtt_ms[1:3, 0] = 10.0, 10.05
+    fleet = Fleet(rtt_ms, conditions=Conditions(jitter=0.05)).run(60)
+    named = [fleet.run(1).nearest(0, 1)[0] for _ in range(400)]
+    assert np.count_nonzero(np.diff(named)) <= 4
+    fleet.links.truth_ms[0, named[-1]] = fleet.links.truth_ms[named[-1], 0] = 13.0
+    fleet.until(lambda: fleet.nearest(0, 1) == [3 - named[-1]], within=30)
+
+
+def test_an_hour_keeps_vectors_memory_and_error_bounded():
+    fleet = Fleet(6, conditions=Conditions(jitter=0.03, spikes=0.02, loss=0.01)).run(300)
+    peer = fleet.peers[0]
+    size, norm = len(msgpack.packb(snapshot(peer, fleet.now))), np.linalg.norm(peer.directory.vectors)
+    fleet.run(3300)
+    assert len(msgpack.packb(snapshot(peer, fleet.now))) < 1.1 * size
+    assert np.linalg.norm(peer.directory.vectors) < 1.5 * norm
+    assert np.quantile(fleet.errors(0), 0.9) < 0.05
+
+
+class SkewedClocks(Fleet):
+    def start(self, host, join=None, **changes):
+        peer = super().start(host, join, **changes)
+        for name in ("tick", "probed", "request", "serve", "accept", "failed"):
+            method = getattr(peer, name)
+            setattr(peer, name, lambda *args, method=method: method(*args[:-1], args[-1] + 86_400 * host))
+        return peer
+
+
+def test_clocks_that_differ_by_days_change_nothing():
+    skewed, plain = SkewedClocks(8).run(80), Fleet(8).run(80)
+    assert np.median(skewed.errors(0)) == pytest.approx(np.median(plain.errors(0)), abs=0.002)
+    assert skewed.distance(0, 3, 4).age_s < 60
+
+
+def load_with_members(count):
+    """Probes, bytes and metric series of a settled peer whose other members are copies of one record."""
+    fleet = Fleet(2).run(30)
+    template = fleet.peers[1].directory.records[SELF : SELF + 1]
+    peers = [Peer(PeerConfig(f"m-{n}", f"127.1.0.{n + 1}"), 0.0, random.Random(n)) for n in range(2)]
+    for peer in peers:
+        for n in range(2, count):
+            peer.membership.merge(PeerConfig(f"m-{n}", f"127.2.{n >> 8}.{n & 255}").card(), news=False)
+    peer, other = peers
+    rows = np.arange(1, count - 1)
+    batch = np.repeat(template, len(rows))
+    batch["id"] = peer.directory.ids[rows]
+    batch["numbers"][:, records.URGENT] = 0
+    peer.gossip.merge(batch.tobytes(), [], 0.0)
+    probes = sent = 0
+    for tick in range(500):
+        now = float(tick)
+        orders = peer.tick(now)
+        other.ticks = tick
+        for probe in orders.probes:
+            peer.probed(probe, 50.0, now)
+        bodies = []
+        for contact in orders.contacts:
+            bodies.append(peer.request(contact, now))
+            peer.watch.heard(peer.directory.row_of[member_id(contact.name)], called=True)
+        bodies.append(peer.serve(other.request(Contact("", "127.1.0.1", 7470), now), "127.1.0.2", now))
+        if tick >= 400:
+            probes += len(orders.probes)
+            sent += sum(map(len, bodies))
+    return probes, sent / 100, len(Gauges(Answers(peer), 64).read(500.0))
+
+
+def test_load_is_the_same_with_500_and_10000_members():
+    small, large = load_with_members(500), load_with_members(10_000)
+    assert (small[0], small[2]) == (large[0], large[2]) == (100, 64)
+    assert large[1] == pytest.approx(small[1], rel=0.1)
+    assert large[1] < 2600
+
+
+class FaultyMembers(Fleet):
+    """The first tenth of the hosts publish wrong vectors, or measure and tell wrong RTTs."""
+
+    fault = ""
+
+    def start(self, host, join=None, **changes):
+        peer = super().start(host, join, **changes)
+        rng = np.random.default_rng(host)
+        if host >= self.links.hosts // 10:
+            return peer
+        if self.fault == "rtts":
+            probed, factors = peer.probed, {}
+            peer.probed = lambda probe, rtt_ms, now: probed(
+                probe, rtt_ms * factors.setdefault(probe.name, 7 ** rng.uniform(-1, 1)), now
+            )
+        elif self.fault:
+            store, size = peer.directory.store, {"vectors": 1, "huge vectors": 50}[self.fault]
+
+            def store_garbage(rows, batch, now):
+                if SELF in rows:
+                    batch["learned"] = rng.integers(-15_000, 15_000, batch["learned"].shape)
+                    batch["numbers"][:, records.SCALE] *= size
+                    batch["numbers"][:, records.FIRST_TRAIT + records.SPREAD] = 0.01
+                return store(rows, batch, now)
+
+            peer.directory.store = store_garbage
+        return peer
+
+    def healthy_error(self, fault):
+        self.fault = fault
+        self.run(150)
+        healthy = np.arange(self.links.hosts) >= self.links.hosts // 10
+        pairs = np.outer(healthy, healthy) & ~self.links.measured & (self.links.truth_ms > 0)
+        return np.median(np.abs(self.outcome().predicted_ms[pairs] / self.links.truth_ms[pairs] - 1))
+
+
+def test_a_tenth_of_faulty_members_costs_the_healthy_little():
+    errors = {
+        fault: FaultyMembers(60, neighbors=20).healthy_error(fault)
+        for fault in ("", "vectors", "huge vectors", "rtts")
+    }
+    assert max(errors.values()) <= 1.25 * errors[""], errors
+
+
+def test_unknown_fields_are_ignored():
+    fleet = Fleet(3).run(20)
+    fields = request_fields(fleet, 1, 0) | {"novelty": {"a": 1}}
+    fields["sender"].append("more")
+    fields["cards"] = [["new", "127.0.0.9", 1, 0, 0, {}, "", False, "more"]]
+    serve(fleet, 0, fields)
+    assert fleet.states(0)["new"] == "alive"
+
+
+def test_an_unreadable_version_is_refused_by_name():
+    fleet = Fleet(2).run(5)
+    with pytest.raises(PeerError, match="version 7"):
+        serve(fleet, 0, {"v": 7, "sender": ["x", "127.0.0.9"]})
+
+
+class TwoModels(Fleet):
+    """The odd hosts' messages look like another model's to the even ones, and the reverse."""
+
+    def start(self, host, join=None, **changes):
+        peer = Mesh.start(self, host, join=0)
+
+        def foreign(body):
+            fields = msgpack.unpackb(body)
+            if int(fields["sender"][0].removeprefix("host-")) % 2 != host % 2:
+                fields |= {"model": "other", "records": b"?" * 77}
+            return msgpack.packb(fields)
+
+        serve, accept = peer.serve, peer.accept
+        peer.serve = lambda body, *rest: serve(foreign(body), *rest)
+        peer.accept = lambda contact, body, now: accept(contact, foreign(body), now)
+        return peer
+
+
+def test_two_models_make_one_cluster_and_never_mix():
+    fleet = TwoModels(10).run(80)
+    assert fleet.all_alive()
+    assert fleet.distance(0, 0, 1).source == "measured"
+    assert fleet.distance(0, 1, 3).source == "unknown"
+    assert np.median(fleet.errors(0, [0, 2, 4, 6, 8])) < 0.03

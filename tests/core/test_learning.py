@@ -1,0 +1,43 @@
+import numpy as np
+
+from tests.core.fleet import Fleet
+
+
+def test_a_slowed_host_is_followed_by_a_third_peer():
+    fleet = Fleet(24).run(70)
+    fleet.links.truth_ms[5] += 80
+    fleet.links.truth_ms[:, 5] += 80
+    fleet.until(lambda: fleet.errors(0, [5], range(24)).max() < 0.1, within=60)
+
+
+def test_a_slowed_pair_is_measured_for_a_third_peer():
+    fleet = Fleet(24).run(70)
+    fleet.links.truth_ms[5, 6] = fleet.links.truth_ms[6, 5] = 3 * fleet.links.truth_ms[5, 6]
+    fleet.until(lambda: fleet.errors(0, [5], [6]) < 0.01, within=50)
+    assert fleet.distance(0, 5, 6).source == "measured"
+
+
+def test_scores_keep_coming_from_pairs_that_neither_end_trains_on():
+    fleet = Fleet(10).run(100)
+    for peer in fleet.peers.values():
+        peer.scores.clear()
+    fleet.run(150)
+    scores = [score for peer in fleet.peers.values() for score in peer.scores]
+    assert len(scores) >= 8
+    trained_on = np.abs(fleet.outcome().predicted_ms / np.maximum(fleet.links.truth_ms, 1e-9) - 1)
+    assert np.median(scores) > 1.5 * np.median(trained_on)
+
+
+def test_an_old_measurement_gives_way_to_the_prediction():
+    fleet = Fleet(6).run(60)
+    assert fleet.distance(0, 0, 1).source == "measured"
+    fleet.now += 500
+    stale = fleet.distance(0, 0, 1)
+    assert (stale.source, stale.age_s > 500) == ("predicted", True)
+
+
+def test_a_cluster_that_starts_tiny_can_still_learn_when_it_grows():
+    grown = Fleet(30)
+    grown.links.up[2:] = False
+    grown.run(300).links.up[:] = True
+    assert np.quantile(grown.run(90).errors(0), 0.9) < 0.08

@@ -1,0 +1,98 @@
+"""Properties that hold for any input: seeded, so that every run tries the same cases."""
+
+import random
+from collections import Counter
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from dmfpeer.core.answers import SOURCES, Answers
+from dmfpeer.core.cards import ALIVE, DEAD, LEFT, Card, member_id
+from dmfpeer.core.directory import Directory
+from dmfpeer.core.membership import Membership
+from dmfpeer.core.status import host_rows
+from tests.core.fleet import Fleet
+
+cards = st.builds(
+    lambda name, incarnation, state: Card(name, "127.0.0.2", 7000 + incarnation, incarnation, state),
+    st.sampled_from("abc"),
+    st.integers(0, 3),
+    st.integers(ALIVE, LEFT),
+)
+
+
+def view_after(history):
+    membership = Membership(Directory(Card("me", "127.0.0.1", 1)), Counter())
+    for card in [Card(name, "127.0.0.2", 7000) for name in "abc"] + history:
+        membership.merge(card)
+    for _ in range(10):
+        membership.tick(patience=1)
+    directory = membership.directory
+    assert membership.live == np.count_nonzero(directory.state < DEAD)
+    return [directory.cards[directory.row_of[member_id(name)]] for name in "abc"]
+
+
+@settings(derandomize=True, max_examples=150, deadline=None)
+@given(st.lists(cards, max_size=12), st.randoms(use_true_random=False))
+def test_any_order_or_repetition_of_cards_gives_the_same_view(history, rng):
+    other = history + [card for card in history if rng.random() < 0.5]
+    rng.shuffle(other)
+    assert view_after(history) == view_after(other)
+
+
+class UnrulyNetwork(Fleet):
+    """Loses requests and replies, and delivers old requests again, late and out of order."""
+
+    unruly = True
+
+    def __init__(self, seed):
+        super().__init__(8, seed=seed)
+        self.rng, self.old = random.Random(seed), []
+
+    def exchange(self, host, contact):
+        if not self.unruly or self.rng.random() < 0.4:
+            return super().exchange(host, contact)
+        self.old.append((self._at[contact.host], self.peers[host].request(contact, self.now), host))
+        self.peers[host].failed(contact, self.now)
+        called, body, caller = self.rng.choice(self.old)
+        self.peers[called].serve(body, self.configs[caller].host, self.now)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_membership_and_answers_converge_after_loss_reordering_and_repetition(seed):
+    fleet = UnrulyNetwork(seed)
+    for step in range(8):
+        fleet.run(8)
+        fleet.peers[step].set_tags({"step": str(step)})
+        fleet.start(fleet.rng.randrange(8))
+    fleet.unruly = False
+
+    def agreed():
+        own = [peer.identity.card for peer in fleet.peers.values()]
+        return all(card in peer.directory.cards for peer in fleet.peers.values() for card in own)
+
+    fleet.until(lambda: agreed() and all(fleet.errors(asked).max() < 0.1 for asked in range(8)), within=90)
+
+
+@pytest.mark.parametrize("ticks", [8, 90])
+def test_one_pair_and_many_pairs_get_the_same_answers(ticks):
+    fleet = Fleet(20, neighbors=5, targets={18: [0, 1, 2, 3], 19: [1]})
+    fleet.cut([0, 4], [1, 2, 3, 5, 6, 19])
+    fleet.run(ticks // 2).links.up[7] = False
+    fleet.run(ticks // 2)
+    for asked in (0, 9):
+        answers, rows = Answers(fleet.peers[asked]), host_rows(fleet.peers[asked])
+        paired = answers.distances(np.repeat(rows, len(rows)), np.tile(rows, len(rows)), fleet.now)
+        for first, a in enumerate(rows.tolist()):
+            from_one, rtts = answers.distances(a, rows, fleet.now), answers.rtts(a, rows, fleet.now)
+            for second, b in enumerate(rows.tolist()):
+                source, *numbers = answers.distance(a, b, fleet.now)
+                expected = pytest.approx(np.array(numbers, float), rel=2e-3, abs=1e-3, nan_ok=True)
+                for many, place in ((from_one, second), (paired, first * len(rows) + second)):
+                    assert SOURCES[many.source[place]] == source
+                    columns = (many.rtt_ms, many.predicted_ms, many.low_ms, many.high_ms, many.age_s)
+                    assert [column[place] for column in columns] == expected
+                assert rtts[second] == pytest.approx(from_one.rtt_ms[second], rel=2e-3, nan_ok=True)
+                assert numbers[0] is None or numbers[2] <= numbers[0] <= numbers[3]

@@ -76,7 +76,7 @@ end
 """
 
 
-def wait_for(check, timeout_s=600):
+def wait_for(check, timeout_s=60):
     deadline = time.monotonic() + timeout_s
     while time.monotonic() < deadline:
         with contextlib.suppress(DmfpeerError, ConnectionError):
@@ -264,7 +264,7 @@ class Bench:
                 self.report(f"dmfpeer {name}", f"{statistics.median(times) * 1e3:.0f} ms")
 
     def at_rest(self, pid):
-        wait_for(lambda: time.sleep(5) or self.client.status()["settled"])
+        wait_for(lambda: time.sleep(5) or self.client.status()["settled"], 900)
         self.client.close()
         time.sleep(10)
         counter = f"chain c {{ type filter hook output priority 0; ip saddr {DAEMON.host} counter; }}"

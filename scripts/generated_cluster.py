@@ -16,6 +16,7 @@ import sys
 import time
 from pathlib import Path
 
+import msgspec
 import numpy as np
 import uvloop
 
@@ -119,12 +120,8 @@ class Crowd:
     def request(self, contact, now):
         message = wire.decode(self.peer.request(contact, now))
         # Claim to be behind on every record, so that the daemon sends as much as it ever does.
-        entries = np.frombuffer(message.digest.entries, wire.DIGEST_ENTRY).copy()
-        entries["version"] = 0
-        digest = message.digest
-        message.digest = wire.Digest(
-            digest.first, digest.last, digest.shift, entries.tobytes(), gossip.SETTLED[1]
-        )
+        behind = bytes(len(message.digest.versions))
+        message.digest = msgspec.structs.replace(message.digest, versions=behind, room=gossip.SETTLED_ROOM)
         return self._as_member(int(self.rng.integers(len(self.cards))), message)
 
     def _as_member(self, number, message):

@@ -1,0 +1,219 @@
+// The heat map. It is painted once an update, a pixel a pair; zooming and panning only copy from that image.
+
+import { RAMP, SHADES, putPixels, shadeOf, themeColor, themePixel } from "./colors.js";
+import { byId, element, fill, ms } from "./elements.js";
+import { SOURCES, proximityOrder } from "./matrix.js";
+
+const LABEL_HEIGHT_PX = 11;
+const LABEL_GAP_PX = 5;
+const MAX_LABEL_CHARACTERS = 18;
+const SMALLEST_DOTTED_CELL_PX = 6;
+// An unreachable pair stays visible when its cell is under a pixel.
+const SMALLEST_CUT_PX = 3;
+// Past this, unreachable pairs are plain to see without being enlarged.
+const MAX_ENLARGED_CUTS = 20_000;
+const FEWEST_CELLS = 8;
+const DRAG_PX = 4;
+
+const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
+const shorten = (name) => (name.length > MAX_LABEL_CHARACTERS ? `${name.slice(0, MAX_LABEL_CHARACTERS - 1)}…` : name);
+
+export class HeatMap {
+  #canvas = byId("map");
+  #image = document.createElement("canvas");
+  #matrix;
+  #longestMs;
+  #order = [];
+  #names = [];
+  #cuts = [];
+  #selected = [];
+  #bySource = false;
+  // The cells in view: the first row and column, and how many of each.
+  #view = { row: 0, column: 0, span: 0 };
+  #marginPx = 0;
+  #cellPx = 1;
+  #press = null;
+
+  /** `onPick(from, to)` is called for a click on a cell. */
+  constructor(onPick) {
+    const canvas = this.#canvas;
+    putPixels(byId("ramp"), RAMP, SHADES);
+    new ResizeObserver(() => this.#draw()).observe(canvas);
+    matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => this.#paint());
+    canvas.addEventListener("pointerdown", (event) => {
+      this.#press = { x: event.clientX, y: event.clientY, view: this.#view, dragged: false };
+      canvas.setPointerCapture(event.pointerId);
+    });
+    canvas.addEventListener("pointermove", (event) => (this.#press ? this.#drag(event) : this.#hover(event)));
+    canvas.addEventListener("pointerup", (event) => {
+      const cell = this.#cellAt(event);
+      if (cell && this.#press && !this.#press.dragged) onPick(...cell.map((place) => this.#names[place]));
+    });
+    canvas.addEventListener("lostpointercapture", () => (this.#press = null));
+    canvas.addEventListener("pointerleave", () => (byId("tooltip").hidden = true));
+    canvas.addEventListener("dblclick", () => this.zoom(2));
+  }
+
+  show(matrix, longestMs) {
+    const fitted = this.#view.span >= this.#names.length;
+    this.#matrix = matrix;
+    this.#longestMs = longestMs || 1;
+    this.#order = proximityOrder(matrix, this.#names);
+    this.#names = this.#order.map((host) => matrix.names[host]);
+    this.#setView(fitted ? { ...this.#view, span: Infinity } : this.#view);
+    const ticks = [0, 0.25, 1].map((share) => `${Number((share * this.#longestMs).toPrecision(2))} ms`);
+    fill("ticks", ...ticks.map((text) => element("span", {}, text)));
+    this.#paint();
+  }
+
+  colorBySource(bySource) {
+    this.#bySource = bySource;
+    this.#paint();
+  }
+
+  select(from, to) {
+    this.#selected = [from, to];
+    this.#draw();
+  }
+
+  /** Zooms in on the selected pair, if there is one; otherwise about the middle. */
+  zoom(factor) {
+    const view = this.#view;
+    const span = Math.max(view.span / factor, FEWEST_CELLS);
+    const middle = [view.row + view.span / 2, view.column + view.span / 2];
+    const [row, column] = (factor > 1 && this.#selectedCell()) || middle;
+    this.#setView({ row: row - span / 2, column: column - span / 2, span });
+    this.#draw();
+  }
+
+  #selectedCell() {
+    const cell = this.#selected.map((name) => this.#names.indexOf(name));
+    return cell.length && !cell.includes(-1) ? cell : null;
+  }
+
+  #setView({ row, column, span }) {
+    const size = this.#names.length;
+    span = Math.min(Math.round(span), size);
+    const first = (place) => clamp(Math.round(place) || 0, 0, size - span);
+    this.#view = { row: first(row), column: first(column), span };
+    this.#canvas.classList.toggle("zoomed", span < size);
+  }
+
+  #paint() {
+    if (!this.#matrix) return;
+    const order = this.#order, size = order.length;
+    const flat = Object.fromEntries(Object.entries(SOURCES).map(([letter, name]) => [letter, themePixel(name === "self" ? "card" : name)]));
+    const pixels = new Uint32Array(size * size);
+    this.#cuts = [];
+    for (let row = 0; row < size; row++) {
+      const rttMs = this.#matrix.rtt_ms[order[row]], sources = this.#matrix.sources[order[row]];
+      for (let column = 0; column < size; column++) {
+        const value = rttMs[order[column]], source = sources[order[column]];
+        pixels[row * size + column] = value && !this.#bySource ? RAMP[shadeOf(value, this.#longestMs)] : flat[source];
+        if (source === "u" && this.#cuts.length < MAX_ENLARGED_CUTS) this.#cuts.push([row, column]);
+      }
+    }
+    putPixels(this.#image, pixels, size);
+    this.#draw();
+  }
+
+  #draw() {
+    const canvas = this.#canvas, widthPx = canvas.clientWidth;
+    if (!this.#matrix || !widthPx) return;
+    canvas.width = canvas.height = Math.round(widthPx * devicePixelRatio);
+    const context = canvas.getContext("2d");
+    context.scale(devicePixelRatio, devicePixelRatio);
+    context.font = `${LABEL_HEIGHT_PX}px system-ui, sans-serif`;
+    const longest = this.#names.reduce((most, name) => (name.length > most.length ? name : most));
+    this.#marginPx = Math.ceil(Math.min(1.1 * context.measureText(shorten(longest)).width, widthPx / 5)) + LABEL_GAP_PX;
+    const { row, column, span } = this.#view, sidePx = widthPx - this.#marginPx;
+    this.#cellPx = sidePx / span;
+
+    context.translate(this.#marginPx, this.#marginPx);
+    this.#drawLabels(context);
+    context.beginPath();
+    context.rect(0, 0, sidePx, sidePx);
+    context.clip();
+    context.imageSmoothingEnabled = this.#cellPx * devicePixelRatio < 1;
+    context.drawImage(this.#image, column, row, span, span, 0, 0, sidePx, sidePx);
+
+    const dotted = !this.#bySource && this.#cellPx >= SMALLEST_DOTTED_CELL_PX;
+    byId("legend").className = this.#bySource ? "by-source" : dotted ? "dotted" : "undotted";
+    if (dotted) this.#drawDots(context);
+    context.fillStyle = themeColor("unreachable");
+    for (const cut of this.#cuts) context.fillRect(...this.#square(cut, SMALLEST_CUT_PX));
+    this.#drawSelection(context);
+  }
+
+  /** Where every name does not fit, every second, third, ... is drawn. */
+  #drawLabels(context) {
+    const { row, column, span } = this.#view, roomPx = this.#marginPx - LABEL_GAP_PX;
+    const step = Math.ceil((this.#cellPx >= LABEL_HEIGHT_PX ? 1 : 2 * LABEL_HEIGHT_PX) / this.#cellPx);
+    Object.assign(context, { fillStyle: themeColor("quiet"), textBaseline: "middle" });
+    for (let at = Math.floor((step - 1) / 2); at < span - (step - 1) / 2; at += step) {
+      const middlePx = (at + 0.5) * this.#cellPx;
+      context.textAlign = "right";
+      context.fillText(shorten(this.#names[row + at]), -LABEL_GAP_PX, middlePx, roomPx);
+      context.rotate(-Math.PI / 2);
+      context.textAlign = "left";
+      context.fillText(shorten(this.#names[column + at]), LABEL_GAP_PX, middlePx, roomPx);
+      context.rotate(Math.PI / 2);
+    }
+  }
+
+  #drawDots(context) {
+    const { row, column, span } = this.#view, cellPx = this.#cellPx;
+    for (let y = 0; y < span; y++) {
+      for (let x = 0; x < span; x++) {
+        const a = this.#order[row + y], b = this.#order[column + x];
+        if (this.#matrix.sources[a][b] !== "m") continue;
+        context.fillStyle = shadeOf(this.#matrix.rtt_ms[a][b], this.#longestMs) > 0.6 * SHADES ? "#fffc" : "#000a";
+        context.beginPath();
+        context.arc((x + 0.5) * cellPx, (y + 0.5) * cellPx, clamp(cellPx / 9, 1, 4), 0, 2 * Math.PI);
+        context.fill();
+      }
+    }
+  }
+
+  #drawSelection(context) {
+    const cell = this.#selectedCell();
+    if (!cell) return;
+    for (const [strokeStyle, lineWidth] of [["#fff", 4], ["#000", 2]]) {
+      Object.assign(context, { strokeStyle, lineWidth }).strokeRect(...this.#square(cell, 10));
+    }
+  }
+
+  #square([row, column], smallestPx) {
+    const sidePx = Math.max(this.#cellPx, smallestPx);
+    const start = (cells) => (cells + 0.5) * this.#cellPx - sidePx / 2;
+    return [start(column - this.#view.column), start(row - this.#view.row), sidePx, sidePx];
+  }
+
+  #cellAt({ offsetX, offsetY }) {
+    const [y, x] = [offsetY, offsetX].map((px) => Math.floor((px - this.#marginPx) / this.#cellPx));
+    const { row, column, span } = this.#view;
+    return Math.min(x, y) >= 0 && Math.max(x, y) < span ? [row + y, column + x] : null;
+  }
+
+  #drag({ clientX, clientY }) {
+    const { x, y, view } = this.#press;
+    this.#press.dragged ||= Math.hypot(clientX - x, clientY - y) > DRAG_PX;
+    if (!this.#press.dragged) return;
+    byId("tooltip").hidden = true;
+    const row = view.row - (clientY - y) / this.#cellPx, column = view.column - (clientX - x) / this.#cellPx;
+    this.#setView({ row, column, span: view.span });
+    this.#draw();
+  }
+
+  #hover(event) {
+    const tooltip = byId("tooltip"), cell = this.#cellAt(event);
+    tooltip.hidden = !cell;
+    if (!cell) return;
+    const [a, b] = cell.map((place) => this.#order[place]);
+    const { names, rtt_ms, sources } = this.#matrix;
+    const value = rtt_ms[a][b] === null ? "" : `${ms(rtt_ms[a][b])}, `;
+    tooltip.textContent = `${names[a]} → ${names[b]}\n${value}${SOURCES[sources[a][b]]}`;
+    tooltip.style.left = `${clamp(event.clientX + 14, 0, innerWidth - tooltip.offsetWidth - 20)}px`;
+    tooltip.style.top = `${Math.max(event.clientY - tooltip.offsetHeight - 8, 0)}px`;
+  }
+}

@@ -1,0 +1,94 @@
+// Everything on the page that is text.
+
+import { queryString } from "./api.js";
+import { byId, count, duration, element, fill, ms, percent, quiet, table } from "./elements.js";
+
+export const LISTED = 6;
+// A median of fewer checked predictions is mostly chance.
+const FEWEST_SAMPLES = 8;
+// Suggestions for the tag filter. Any other tag can still be typed.
+const MAX_SUGGESTED_TAGS = 1000;
+
+const WHY_NO_RTT = {
+  unreachable: "The path is known to fail, or one end is down.",
+  unknown: "Too little is known yet.",
+};
+
+/** A link that selects a pair. */
+function link(text, from, to) {
+  return element("a", { href: `#${queryString({ from, to, tag: choice().tag })}` }, text);
+}
+
+/** What the reader has picked. It lives in the address, so that a view can be shared. */
+export function choice() {
+  return { from: "", to: "", tag: "", ...Object.fromEntries(new URLSearchParams(location.hash.slice(1))) };
+}
+
+export function showNotice(id, text) {
+  byId(id).hidden = !text;
+  fill(id, text);
+}
+
+export function showStatus({ name, version, members, accuracy, problems }) {
+  document.title = `dmfpeer: ${name}`;
+  byId("from").placeholder = name;
+  fill("identity", `as seen from ${name} · version ${version}`);
+  fill("problems", ...problems.map((problem) => element("p", { className: "notice" }, problem)));
+  const others = Object.entries(members).filter(([state, hosts]) => hosts && state !== "alive");
+  fill("members", count(members.alive));
+  fill("members-note", others.map(([state, hosts]) => `${count(hosts)} ${state}`).join(", ") || "none down");
+  const { samples, median_relative_error, p90_relative_error, interval_coverage } = accuracy;
+  const enough = samples >= FEWEST_SAMPLES;
+  const waiting = `${samples} of the ${FEWEST_SAMPLES} checks needed`;
+  fill("error", enough ? percent(median_relative_error) : "–");
+  fill("error-note", enough ? `90th percentile ${percent(p90_relative_error)}` : waiting);
+  fill("coverage", enough ? percent(interval_coverage, 0) : "–");
+  fill("coverage-note", enough ? `of the last ${samples} held-out measurements` : waiting);
+}
+
+export function showPeers(peers) {
+  const options = (values) => values.map((value) => element("option", { value }));
+  const tags = new Set(peers.flatMap((peer) => Object.entries(peer.tags).map((tag) => tag.join("="))));
+  fill("hosts", ...options(peers.map((peer) => peer.name)));
+  fill("tags", ...options([...tags].sort().slice(0, MAX_SUGGESTED_TAGS)));
+  const down = peers.filter(({ state }) => state === "suspect" || state === "dead");
+  const listed = down.slice(0, LISTED).map(({ name, state }) => `${name} (${state})`).join(", ");
+  const more = down.length > LISTED ? ` and ${count(down.length - LISTED)} more` : "";
+  showNotice("down", listed && `Down, and left off the map: ${listed}${more}`);
+}
+
+export function showSummary({ pairs, slow }) {
+  const all = Object.values(pairs).reduce((sum, number) => sum + number);
+  const shares = [[pairs.m, "measured"], [pairs.p, "predicted"], [pairs.u, "unreachable"], [pairs["?"], "unknown"]];
+  fill("pairs", count(all));
+  fill("pairs-note", shares.filter(([number]) => number).map(([number, name]) => `${count(number)} ${name}`).join(", "));
+  const rows = slow.slice(0, LISTED).map(({ from, to, rttMs, predictedMs, excessMs }) => [
+    link(`${from} – ${to}`, from, to), ms(rttMs), ms(predictedMs), `+${ms(excessMs)}`,
+  ]);
+  const none = quiet("No measurement that this peer knows of is much above its prediction.");
+  fill("slow", rows.length ? table(["Pair", "Measured", "Predicted", "Excess"], rows) : none);
+}
+
+export function clearSummary() {
+  fill("pairs", "–");
+  fill("pairs-note");
+  fill("slow", quiet("This list comes from the hosts on the map."));
+}
+
+export function showNearest({ from, peers }, tag) {
+  fill("nearest-title", `Nearest to ${from}${tag && `, with ${tag}`}`);
+  const rows = peers.map(({ name, rtt_ms, source }) => [link(name, from, name), source, ms(rtt_ms)]);
+  fill("nearest", rows.length ? table(["Peer", "Source", "RTT"], rows) : quiet("No such peer has a known RTT."));
+}
+
+export function showAnswer({ rtt_ms, source, predicted_ms, low_ms, high_ms, age_s }, [relay]) {
+  const badge = element("span", { className: `source ${source}` }, source);
+  const details = [];
+  if (source === "measured" || source === "predicted") {
+    details.push(`90% interval ${ms(low_ms)} to ${ms(high_ms)} · ${duration(age_s)} old`);
+  }
+  if (source === "measured" && predicted_ms !== null) details.push(`The model predicts ${ms(predicted_ms)}.`);
+  if (source in WHY_NO_RTT) details.push(WHY_NO_RTT[source]);
+  if (relay) details.push(`Through ${relay.name} it would take ${ms(relay.rtt_ms)}.`);
+  fill("answer", element("p", { className: "headline" }, rtt_ms === null ? "No RTT" : ms(rtt_ms), badge), ...details.map(quiet));
+}

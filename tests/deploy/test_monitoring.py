@@ -1,4 +1,4 @@
-"""The scrape configuration, the alert rules and the dashboard, on a real Prometheus that scrapes real peers."""
+"""The scrape configuration, alert rules and dashboard, on a real Prometheus that scrapes real peers."""
 
 import contextlib
 import http.client

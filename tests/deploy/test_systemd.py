@@ -20,7 +20,7 @@ INSTALL = "/clone/deploy/install"
 UPGRADE = f"PIP_COMPILE=0 {INSTALL}"
 KEY = "/etc/dmfpeer/cluster.key"
 CONFIG = "/etc/dmfpeer/dmfpeer.toml"
-TRACES = "find /opt /etc /usr/local /var/lib -iname '*dmfpeer*' -prune -not -path '/var/lib/systemd/*' -print | sort"
+TRACES = "find /opt /etc /usr/local /var/lib -iname '*dmfpeer*' -prune -print"
 
 
 def test_a_host_from_install_to_removal(tmp_path):

@@ -21,7 +21,7 @@ from dmfpeer.model.vectors import RANK, from_learned
 # has been worth publishing.
 YOUNG_STEPS = int(T("YOUNG", 25))
 EAGER_EVERY, SETTLED_EVERY, QUIET_EVERY = int(T("EAGEREV", 3)), 5, 10
-# Measured peers (or all there are), before the vectors may answer.
+# Measured peers (or half of those in reach), before the vectors may answer.
 TRAINED_PEERS = 6
 # A change of the predictions by this share of the spread is worth publishing.
 PUBLISH_SHARE = T("PUB", 0.3)
@@ -123,9 +123,12 @@ class Learner:
             drift=T("DRIFT", 1) * samples.volatility * rounds,
             unmeasured=max(1 - (len(rows) + len(samples.held_out)) / max(self._membership.live - 1, 1), 0),
         )
-        enough = min(TRAINED_PEERS, self._config.neighbors, self._membership.live - 1)
+        enough = min(
+            TRAINED_PEERS, self._config.neighbors, (self._membership.live - len(self._watch.cut)) / 2
+        )
+        fit = improve(fit, evidence, self._seed)
         self._trained = fit.steps >= TRAINED_STEPS and len(rows) + len(samples.held_out) >= enough
-        return improve(fit, evidence, self._seed)
+        return fit
 
     def _consider_publishing(self, fit: Fit, measured: Rows, now: float, eventful: bool) -> None:
         directory = self._directory

@@ -24,6 +24,10 @@ MIN_SPREAD, MAX_SPREAD = T("MINS", 0.01), T("MAXS", 0.25)
 SPREAD_PER_MEDIAN = T("SM", 1.8)
 # A route can be far slower than its surroundings, but hardly faster: distrust slow outliers more.
 SKEW = T("SKEW", 1.18)
+# No route explains a residual this large: the other host is faulty, and its weight falls to nothing.
+FAULTY_RESIDUAL = T("FAULTY", 1.5)
+# With most residuals this large, the fit itself is wrong. A robust loss would cling to it, so it starts over.
+HOPELESS_RESIDUAL = 0.8
 # A young fit is tolerant and lightly bound, or it would call half of its data outliers. This much of that
 # is left after each step.
 YOUTH_DECAY = T("ANNEAL", 0.9)
@@ -113,9 +117,13 @@ def improve(fit: Fit, evidence: Evidence, seed: Floats) -> Fit:
     goal = np.sqrt(rtt_ms) - columns[_OFFSETS]
     residual = (goal - (fit.learned[:, None] @ features)[:, 0]) / unit
     size = np.abs(residual)
-    spread = min(max(SPREAD_PER_MEDIAN * quantile(size[known], 0.5), MIN_SPREAD, 0.1 * youth), MAX_SPREAD)
+    usual_size = quantile(size[known], 0.5)
+    if usual_size > HOPELESS_RESIDUAL and fit.steps >= 2 * TRAINED_STEPS:
+        return first_fit(typical_ms, seed)
+    spread = min(max(SPREAD_PER_MEDIAN * usual_size, MIN_SPREAD, 0.1 * youth), MAX_SPREAD)
     variance = (spread**2 + evidence.spreads**2) / 2 + evidence.drift
     trust = known * robust_weight(np.maximum(residual * SKEW, residual / -SKEW), variance)
+    trust /= 1 + (size / (FAULTY_RESIDUAL + usual_size)) ** 4
     weight = trust / (unit * unit)
 
     variances = np.zeros_like(seed) if fit.variances is None else fit.variances

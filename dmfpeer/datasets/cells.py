@@ -28,6 +28,11 @@ def is_number(cell: str) -> bool:
     return _NUMBER.fullmatch(cell) is not None
 
 
+def spreadsheet_text(name: str) -> str:
+    """A spreadsheet would run a name such as `=cmd()`. A leading apostrophe keeps it text."""
+    return "'" + name if name.startswith(("=", "+", "-", "@")) and not is_number(name) else name
+
+
 def is_text(cell: str) -> bool:
     return not is_number(cell) and cell.lower().lstrip("+") not in MISSING | {"inf", "infinity"}
 

@@ -26,7 +26,7 @@ _STATISTICS = ("median", "p50", "avg", "average", "mean", "min")
 _NOT_VALUES = {"mdev", "std", "stddev", "dev", "jitter", "loss", "count", "var", "timestamp", "date", "ts"}
 _NOT_IDS = {"time", "timestamp", "date", "ts", "port"}
 
-_FIX = "name them with --columns SOURCE,DESTINATION,VALUE"
+_ROLES = ("source", "destination", "value")
 
 
 @dataclass(frozen=True)
@@ -126,9 +126,10 @@ def _position(path: Path, labels: Sequence[str], choice: str) -> int:
 
 def _recognize(path: Path, labels: Sequence[str], needed: int) -> list[int | None]:
     """Columns are taken by label, and the rest in order if that leaves no choice."""
+    fix = f"name them with --columns {','.join(_ROLES[:needed]).upper()}"
     if not any(labels):
         if not needed <= len(labels) <= 4:
-            raise InputError(f"{path} has {len(labels)} columns and no header; {_FIX}")
+            raise InputError(f"{path} has {len(labels)} columns and no header; {fix}")
         return list(range(len(labels)))
     roles = _roles(labels)
     if roles[0] == roles[1]:
@@ -144,10 +145,10 @@ def _recognize(path: Path, labels: Sequence[str], needed: int) -> list[int | Non
         for role, at in zip(open_roles, spare, strict=True):
             if role == 2 or not set(words(labels[at])) & _NOT_IDS:
                 found[role] = at
-    for role, name in enumerate(("source", "destination", "value")[:needed]):
+    for role, name in enumerate(_ROLES[:needed]):
         if found[role] is None or found[:needed].count(found[role]) > 1:
             raise InputError(
-                f"{path}: cannot tell the {name} among the columns {quoted(', '.join(labels))}; {_FIX}"
+                f"{path}: cannot tell the {name} among the columns {quoted(', '.join(labels))}; {fix}"
             )
     return found
 

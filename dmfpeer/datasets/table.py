@@ -160,7 +160,7 @@ def _split_header(
         labels = sum(map(is_text, row.cells))
         fits = width - 1 <= len(row.cells) <= width or (delimiter != " " and not row.comment)
         # Two words and a gap are an unmeasured edge, unless the gap is a matrix's corner.
-        enough = labels >= 3 or (labels == 2 and (width == 2 or not row.cells[0]))
+        enough = labels >= 3 or (labels == 2 and (width == 2 or full == 2 or not row.cells[0]))
         better = labels > most or (labels == most and header and header.comment)
         if fits and enough and better and is_header(row.cells):
             header, most = row, labels

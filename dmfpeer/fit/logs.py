@@ -152,10 +152,7 @@ class LogReader:
             while "  " in text:
                 text = text.replace("  ", " ")
             text = text.replace("\n ", "\n").replace(" \n", "\n").strip(" ")
-        schema = pl.Schema(
-            (str(at), self.names.dtype if at in (columns.source, columns.destination) else pl.String())
-            for at in range(columns.width)
-        )
+        schema = dict.fromkeys(map(str, range(columns.width)), pl.String)
         frame = pl.read_csv(text.encode(), has_header=False, separator=mark, schema=schema)
         if any(frame[str(at)].null_count() for at in _positions(columns)):
             # A gap is fine, but Polars reads a row that is cut short the same way.
@@ -256,4 +253,5 @@ def _text_chunks(table: Table) -> Iterator[tuple[int, str]]:
                     rest += more
                 text += rest
             yield line, text
-            line += text.count("\n")
+            # Several times faster than str.count.
+            line += int(np.count_nonzero(np.frombuffer(text.encode(), np.uint8) == ord("\n")))

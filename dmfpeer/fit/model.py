@@ -46,13 +46,17 @@ def _finite(block: Floats) -> Floats:
 
 
 class Side:
-    """The ids of one side. The last row is the average id, which stands in for any that is unseen."""
+    """The ids of one side. The last vector is the average id's, which stands in for any that is unseen.
 
-    def __init__(self, names: list[str], rows: NDArray[np.float32]) -> None:
+    A source's vector is (bias, 1, factors) and a destination's (1, bias, factors), so that their dot product
+    is the whole prediction, less the mean.
+    """
+
+    def __init__(self, names: list[str], rows: NDArray[np.float32], is_source: bool) -> None:
         self.names = names
         self.known = {name: at for at, name in enumerate(names)}
         rows = np.vstack([rows, rows.mean(axis=0, dtype=np.float64).astype(np.float32)])
-        self.biases, self.factors = rows[:, 0], rows[:, 1:]
+        self.vectors = np.insert(rows, int(is_source), 1, axis=1)
 
     def positions(self, names: Iterable[str]) -> Positions:
         return np.fromiter((self.known.get(name, UNSEEN) for name in names), np.intp)
@@ -77,7 +81,7 @@ class Model:
                 names, rows = file.read(f"{side}.txt").decode().split("\n"), archive.read_array(file, side)
                 if rows.shape != (len(names), about.rank + 1) or not np.isfinite(rows).all():
                     raise ValueError(side)
-                sides.append(Side(names, rows))
+                sides.append(Side(names, rows, is_source=side == SIDES[0]))
             return cls(about, *sides)
 
     def predict(self, sources: Positions, destinations: Positions) -> Floats:
@@ -99,14 +103,13 @@ class Model:
         return self.about.scale.values(deviations.astype(np.float64) + self.about.scale.mean)
 
     def _pairs(self, sources: Positions, destinations: Positions) -> Floats:
-        products: Floats = np.einsum(
-            "ik,ik->i", self.sources.factors[sources], self.destinations.factors[destinations]
+        near, far = (
+            self.sources.vectors.take(sources, axis=0),
+            self.destinations.vectors.take(destinations, axis=0),
         )
-        return products + self.sources.biases[sources] + self.destinations.biases[destinations]
+        deviations: Floats = np.einsum("ik,ik->i", near, far)
+        return deviations
 
 
 def _to_all(near: Side, positions: Positions, far: Side) -> Floats:
-    deviations = near.factors[positions] @ far.factors[:-1].T
-    deviations += far.biases[:-1]
-    deviations += near.biases[positions, None]
-    return deviations
+    return near.vectors[positions] @ far.vectors[:-1].T

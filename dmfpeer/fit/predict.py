@@ -7,7 +7,7 @@ from typing import BinaryIO
 import numpy as np
 import polars as pl
 
-from dmfpeer.datasets.cells import is_number, quoted
+from dmfpeer.datasets.cells import is_number, quoted, spreadsheet_text
 from dmfpeer.datasets.columns import names_both_ends
 from dmfpeer.fit.logs import Chunk, LogReader
 from dmfpeer.fit.model import UNSEEN, Model, Positions
@@ -16,8 +16,9 @@ from dmfpeer.fit.scales import Floats
 HEADER = b"source,destination,predicted\n"
 # Sources times destinations ranked at a time: 16 MB.
 NEAREST_CELLS = 1 << 22
+NEAREST_SAMPLE_RATIO = 8
 # Rows predicted at a time, so that the factors gathered for them stay in the cache.
-PREDICTED_ROWS = 1 << 14
+PREDICTED_ROWS = 1 << 12
 SHOWN_UNSEEN = 3
 
 
@@ -88,11 +89,15 @@ class Predictions:
             deviations = self._model.deviations_from(sources[at])
             own = np.flatnonzero(selves[at] != UNSEEN)
             deviations[own, selves[at][own]] = np.inf
-            best = np.argpartition(deviations, count - 1, axis=1)[:, :count]
-            best = np.take_along_axis(best, np.take_along_axis(deviations, best, 1).argsort(axis=1), 1)
-            lowest = np.take_along_axis(deviations, best, 1).ravel()
-            kept = lowest < np.inf
-            yield np.repeat(at, count)[kept], best.ravel()[kept], lowest[kept]
+            # The count-th lowest of a sample bounds the answer, and leaves few values to sort.
+            sample = deviations[:, : max(count + 1, deviations.shape[1] // NEAREST_SAMPLE_RATIO)]
+            bound = np.partition(sample, count - 1, axis=1)[:, count - 1 : count]
+            rows, best = np.divmod(np.flatnonzero(deviations <= bound), deviations.shape[1])
+            lowest = deviations[rows, best]
+            order = np.lexsort((lowest, rows))
+            place = np.arange(len(rows)) - np.searchsorted(rows, rows)
+            kept = order[(place < count) & (lowest[order] < np.inf)]
+            yield at[rows[kept]], best[kept], lowest[kept]
 
     def _note_unseen(
         self, names: list[str], chunk: Chunk, sources: Positions, destinations: Positions
@@ -119,18 +124,17 @@ class HeaderTest:
         self._expected = [
             {label.casefold() for label in labels} for labels in (model.about.labels, chosen) if labels
         ]
+        self._pairs_began = False
 
     def __call__(self, cells: list[str]) -> bool:
-        if any(expected <= {cell.casefold() for cell in cells} for expected in self._expected):
+        labels = {cell.casefold() for cell in cells}
+        if not self._pairs_began and any(expected <= labels for expected in self._expected):
             return True
-        if any(cell in self._model.sources.known or cell in self._model.destinations.known for cell in cells):
-            return False
-        return sum(map(bool, cells)) > 2 or (
-            names_both_ends(cells) and not any(map(str.isdigit, "".join(cells)))
-        )
+        sides = self._model.sources, self._model.destinations
+        self._pairs_began |= any(cell in side.known for cell in cells for side in sides)
+        plain = names_both_ends(cells) and not any(map(str.isdigit, "".join(cells)))
+        return not self._pairs_began and (plain or sum(map(bool, cells)) > 2)
 
 
 def _as_text(names: list[str]) -> pl.Series:
-    """A spreadsheet would run a name such as `=cmd()`. A leading apostrophe keeps it text."""
-    marked = ["'" + name if name[0] in "=+-@" and not is_number(name) else name for name in names]
-    return pl.Series(marked, dtype=pl.String)
+    return pl.Series([spreadsheet_text(name) for name in names], dtype=pl.String)

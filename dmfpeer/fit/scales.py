@@ -14,6 +14,8 @@ _FORWARD = {"sqrt": np.sqrt, "log": np.log, "linear": np.positive}
 _BACK = {"sqrt": np.square, "log": np.exp, "linear": np.positive}
 # Beyond this ratio to the typical RTT, a value's weight changes no further.
 _MAX_RATIO = 1e4
+# Values beyond this many times the 90th percentile are spikes, and must not stretch the scale.
+_SPIKE_RATIO = 2
 
 
 @dataclass(frozen=True)
@@ -32,9 +34,10 @@ class Scale:
 
     @classmethod
     def of(cls, name: str, sample: Floats, low: float, high: float) -> "Scale":
-        scaled = _FORWARD[name](sample.astype(np.float64))
+        usual = sample.astype(np.float64)
         if name != "linear":
-            scaled = np.clip(scaled, *np.quantile(scaled, [0.01, 0.99]))
+            usual = np.minimum(usual, _SPIKE_RATIO * np.quantile(usual, 0.9))
+        scaled = _FORWARD[name](usual)
         mean = float(scaled.mean())
         spread = max(float(scaled.std()), 1e-5 * abs(mean)) or 1.0
         return cls(name, spread, mean / spread, float(np.median(sample)), low, high)

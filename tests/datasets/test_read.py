@@ -176,6 +176,7 @@ def test_units_and_columns(read, text, options, unit):
         ("w,x,y,z\na,b,1,2\n", "--columns"),
         ("src,dst,rtt_v4,rtt_v6\na,b,1,2\n", "cannot tell the value"),
         (BARE + "1,2,3\n", "not a square matrix"),
+        ("c,b,a,\n30,12.5,0,a\n1,0,13.5,b\n0,8,31,c\n", "cannot tell the source"),
         ("a,b,1e12\n", "over an hour"),
         ("a,b,0\n", "no RTT above 0"),
         (EDGES.encode("utf-16"), "not UTF-8"),

@@ -36,6 +36,14 @@ def test_a_row_comes_out_for_each_row_in_order(fitted, tmp_path, header, first):
     assert out[0][2] == "predicted"
 
 
+@pytest.mark.parametrize(
+    "text", ["src,dst,\nc1,s2,\nclient,site,\n", "c1,s2,x\nclient,site,y\n", "c1,s2\nclient,site\n"]
+)
+def test_no_pair_is_taken_for_a_header(fitted, tmp_path, text):
+    (tmp_path / "pairs.csv").write_text(text)
+    assert [row[0] for row in rows(fitted.predict(tmp_path / "pairs.csv"))] == ["source", "c1", "client"]
+
+
 def test_no_pairs_give_the_header_alone(fitted, tmp_path):
     assert len(rows(fitted.predict(fitted.write(tmp_path / "pairs.csv", [], "src,dst")))) == 1
 

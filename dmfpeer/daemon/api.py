@@ -16,6 +16,7 @@ from dmfpeer.daemon.listener import JSON_HEADERS, Refusal, read_body
 from dmfpeer.daemon.node import Node
 from dmfpeer.daemon.query import Query
 from dmfpeer.daemon.recent import Recent
+from dmfpeer.daemon.reply import JSON, Reply
 from dmfpeer.daemon.routes import Pieces, Routes
 
 # MAX_PAIRS with names of 35 characters.
@@ -88,7 +89,7 @@ class Api:
             _require_get(request)
             answer = route(text)
             if isinstance(answer, bytes):
-                return web.Response(body=answer, headers=JSON_HEADERS)
+                return Reply(request, answer, JSON)
             return await self._send(request, answer, JSON_HEADERS)
         except UnknownHost as error:
             raise Refusal(404, "unknown_host", str(error)) from None

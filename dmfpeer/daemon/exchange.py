@@ -21,6 +21,7 @@ from dmfpeer.daemon.counters import Counters
 from dmfpeer.daemon.keys import Keyring
 from dmfpeer.daemon.listener import Refusal, read_body
 from dmfpeer.daemon.recent import Recent
+from dmfpeer.daemon.reply import Reply
 from dmfpeer.daemon.sockets import delay_acks
 
 log = logging.getLogger(__name__)
@@ -32,7 +33,6 @@ EXCHANGE_DEADLINE_S = 3.0
 # Tickets held, and addresses that peers have lately connected from.
 MAX_REMEMBERED_PEERS = 1024
 SOURCE_LIFE_S = 600.0
-_REPLY_HEADERS = {"Server": "dmfpeer"}
 _UNSENT_HEADERS = ("Accept", "Accept-Encoding", "User-Agent", "Content-Type")
 _MAX_QUOTED_CHARS = 200
 
@@ -67,7 +67,7 @@ class ExchangeServer:
             if error.reason != "self":
                 self._note(error.reason, source, error)
             raise Refusal(403 if error.reason == "key" else 400, error.reason, str(error)) from None
-        return web.Response(body=reply, headers=_REPLY_HEADERS)
+        return Reply(request, reply)
 
     def _reply(self, envelope: bytes, source: str) -> bytes:
         now = time.monotonic()

@@ -43,6 +43,10 @@ def connect(address):
     return socket.create_connection((host, int(port)), timeout=20)
 
 
+def read_all(link):
+    return b"".join(iter(lambda: link.recv(65536), b""))
+
+
 def clean_environment():
     return {key: value for key, value in os.environ.items() if not key.startswith(("DMFPEER_", "NOTIFY_"))}
 

@@ -12,7 +12,7 @@ from dmfpeer.client import ApiError
 from dmfpeer.daemon.api import MAX_BATCH_BYTES
 from dmfpeer.daemon.routes import MAX_PAIRS
 from dmfpeer.datasets.read import read_matrix
-from tests.daemon.harness import connect, until
+from tests.daemon.harness import connect, read_all, until
 
 
 def test_any_peer_answers_for_any_pair(trio):
@@ -146,6 +146,16 @@ def test_another_sites_page_cannot_read_the_api(trio, host, status):
     got, headers, _ = trio[0].http("/v1/peers", headers={"Host": host, "Origin": "https://evil.example"})
     assert got == status
     assert not any(name.lower().startswith("access-control") for name in headers)
+
+
+def test_head_pipelining_and_http_1_0_keep_their_framing(trio):
+    with connect(trio[0].api) as link:
+        link.sendall(b"HEAD /healthz HTTP/1.1\r\nHost: a\r\n\r\nGET /healthz HTTP/1.0\r\n\r\n")
+        first, second, body = read_all(link).split(b"\r\n\r\n")
+    assert first.startswith(b"HTTP/1.1 200")
+    assert second.startswith(b"HTTP/1.1 200")
+    assert first.endswith(b"Content-Length: %d" % len(body))
+    assert json.loads(body) == {"status": "ok"}
 
 
 def test_the_page_may_load_nothing_from_elsewhere(trio):

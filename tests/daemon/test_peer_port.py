@@ -10,12 +10,8 @@ import pytest
 from dmfpeer.daemon.exchange import EXCHANGE_PATH, MAX_ENVELOPE_BYTES
 from dmfpeer.daemon.keys import generate_key, read_keys
 from dmfpeer.daemon.listener import MAX_CONNECTIONS
-from tests.daemon.harness import connect, patched, until, wait_measured
+from tests.daemon.harness import connect, patched, read_all, until, wait_measured
 from tests.daemon.relay import Relay
-
-
-def read_all(link):
-    return b"".join(iter(lambda: link.recv(65536), b""))
 
 
 def test_scenario_21_a_peer_with_another_key_is_refused_even_at_a_members_address(mesh):

@@ -134,6 +134,6 @@ def test_a_thousand_peers_can_be_seen_zoomed_picked_and_filtered(page, namespace
     places = [(host * 37) % 60 for host in range(60)]
     places = [place + 200 * (place // 20) for place in places]
     rtt_ms = [[abs(a - b) for b in places] for a in places]
-    matrix = {"names": list(map(str, places)), "rtt_ms": rtt_ms, "predicted_ms": rtt_ms}
-    order = page.evaluate("m => import('./matrix.js').then((it) => it.proximityOrder(m, []))", matrix)
+    matrix = {"names": list(map(str, places)), "rtt_ms": rtt_ms}
+    order = page.evaluate("m => import('./matrix.js').then((it) => it.proximityOrder(m, 500, []))", matrix)
     assert [places[host] for host in order] in (sorted(places), sorted(places, reverse=True))

@@ -17,6 +17,7 @@ from dmfpeer.core.answers import SOURCES, UNKNOWN, Answers, Distances
 from dmfpeer.core.cards import FREE, LEFT, Card
 from dmfpeer.core.directory import SELF, Directory, Rows
 from dmfpeer.daemon.address import Address, parse_address
+from dmfpeer.datasets.cells import spreadsheet_text
 
 # msgspec writes NaN as null, which is how the core's "no value" reaches clients.
 encode = msgspec.json.Encoder().encode
@@ -206,9 +207,8 @@ def _with_estimates(entries: Iterable[dict[str, Any]], columns: list[list[Any]])
 
 
 def _csv_cells(cells: Sequence[str]) -> bytes:
-    """A spreadsheet would run a name that starts like a formula; an apostrophe keeps it text."""
     line = io.StringIO()
-    csv.writer(line, lineterminator="").writerow("'" + cell if cell[0] in "=+-@" else cell for cell in cells)
+    csv.writer(line, lineterminator="").writerow(map(spreadsheet_text, cells))
     return line.getvalue().encode()
 
 

@@ -4,7 +4,9 @@ const SHORTEST_PAUSE_MS = 2000;
 const LONGEST_PAUSE_MS = 120_000;
 // After each round the page rests this many times as long as the round took.
 const REST_FACTOR = 30;
-const TIMEOUT_MS = 30_000;
+const TIMEOUT_MS = 60_000;
+// Within the limit on a body even with the longest names.
+const PAIRS_A_BATCH = 5000;
 
 /** The daemon answered, and refused the query. */
 export class Refusal extends Error {}
@@ -14,11 +16,22 @@ export function queryString(parameters) {
 }
 
 /** Paths are relative, so that the page also works under a prefix of a reverse proxy. */
-export async function ask(route, parameters, signal) {
-  const response = await fetch(`v1/${route}?${queryString(parameters)}`, { signal });
+async function request(path, options) {
+  const response = await fetch(`v1/${path}`, options);
   const answer = await response.json();
   if (!response.ok) throw new Refusal(answer.message);
   return answer;
+}
+
+export const ask = (route, parameters, signal) => request(`${route}?${queryString(parameters)}`, { signal });
+
+export async function askDistances(pairs, signal) {
+  const batches = [];
+  for (let start = 0; start < pairs.length; start += PAIRS_A_BATCH) {
+    const body = JSON.stringify({ pairs: pairs.slice(start, start + PAIRS_A_BATCH) });
+    batches.push((await request("distances", { method: "POST", body, signal })).distances);
+  }
+  return batches.flat();
 }
 
 /**

@@ -1,9 +1,9 @@
 // Ties the controls, the daemon's answers and the panels together.
 
-import { Refusal, ask, poll, queryString } from "./api.js";
+import { Refusal, ask, askDistances, poll, queryString } from "./api.js";
 import { byId, fill, quiet } from "./elements.js";
 import { HeatMap } from "./heatmap.js";
-import { summarize } from "./matrix.js";
+import { abovePrediction, summarize } from "./matrix.js";
 import * as panels from "./panels.js";
 
 const { choice } = panels;
@@ -48,16 +48,23 @@ async function loadPeers(signal) {
 
 async function loadMap(signal) {
   const { tag } = choice();
-  const matrix = await ask("matrix", { tag, predicted: true }, signal);
-  const summary = summarize(matrix);
-  panels.showSummary(summary);
+  const matrix = await ask("matrix", { tag }, signal);
+  const { pairs, longestMs, measured } = summarize(matrix);
+  panels.showPairs(pairs);
   if (matrix.names.length < 2) {
     showMapMessage(tag ? `Fewer than two live members have the tag ${tag}.` : "No other host is known yet. Start one with --join.");
-    return;
+  } else {
+    showMapMessage("");
+    map.show(matrix, longestMs);
+    fill("as-of", new Date().toLocaleTimeString());
   }
-  showMapMessage("");
-  map.show(matrix, summary.longestMs);
-  fill("map-note", `Near hosts are side by side. Click a pair, double-click to zoom, drag to pan. As of ${new Date().toLocaleTimeString()}.`);
+  // Asking for these predictions alone halves the daemon's work, against a second matrix.
+  try {
+    panels.showSlow(abovePrediction(await askDistances(measured, signal)));
+  } catch (error) {
+    if (!(error instanceof Refusal)) throw error;
+    fill("slow", quiet(error.message));
+  }
 }
 
 async function loadNearest(signal) {

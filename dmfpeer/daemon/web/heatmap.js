@@ -58,7 +58,7 @@ export class HeatMap {
     const fitted = this.#view.span >= this.#names.length;
     this.#matrix = matrix;
     this.#longestMs = longestMs || 1;
-    this.#order = proximityOrder(matrix, this.#names);
+    this.#order = proximityOrder(matrix, this.#longestMs, this.#names);
     this.#names = this.#order.map((host) => matrix.names[host]);
     this.#setView(fitted ? { ...this.#view, span: Infinity } : this.#view);
     const ticks = [0, 0.25, 1].map((share) => `${Number((share * this.#longestMs).toPrecision(2))} ms`);

@@ -1,37 +1,40 @@
-// What the page works out from an answer of /v1/matrix.
+// What the page works out from the matrix.
 
 export const SOURCES = { m: "measured", p: "predicted", s: "self", u: "unreachable", "?": "unknown" };
 
 // A smaller excess over the prediction is ordinary error, or jitter.
-const SLOW_RATIO = 1.1;
+const SLOW_SHARE = 0.1;
 const SLOW_FLOOR_MS = 1;
 // The map is rearranged only for an order this much better, so that it holds still.
 const REORDER_BELOW = 0.85;
-// Stands for the RTT of a pair that has neither an answer nor a prediction.
-const FAR_MS = 60_000;
 
-/** Pairs by source, the range of RTTs, and the measured pairs that are above their prediction, worst first. */
-export function summarize({ names, rtt_ms, predicted_ms, sources }) {
+/** The number of pairs by source, the longest RTT, and the names of the measured pairs. */
+export function summarize({ names, rtt_ms, sources }) {
   const pairs = { m: 0, p: 0, u: 0, "?": 0 };
-  const slow = [];
+  const measured = [];
   let longestMs = 0;
   for (let a = 0; a < names.length; a++) {
     for (let b = a + 1; b < names.length; b++) {
-      const source = sources[a][b], rttMs = rtt_ms[a][b], predictedMs = predicted_ms[a][b];
-      pairs[source]++;
-      longestMs = Math.max(longestMs, rttMs);
-      if (source === "m" && predictedMs && rttMs > Math.max(SLOW_RATIO * predictedMs, predictedMs + SLOW_FLOOR_MS)) {
-        slow.push({ from: names[a], to: names[b], rttMs, predictedMs, excessMs: rttMs - predictedMs });
-      }
+      pairs[sources[a][b]]++;
+      longestMs = Math.max(longestMs, rtt_ms[a][b]);
+      if (sources[a][b] === "m") measured.push([names[a], names[b]]);
     }
   }
-  return { pairs, longestMs, slow: slow.sort((x, y) => y.excessMs - x.excessMs) };
+  return { pairs, longestMs, measured };
+}
+
+/** Those answers of /v1/distances that are well above their prediction, worst first. */
+export function abovePrediction(distances) {
+  const excessMs = ({ rtt_ms, predicted_ms }) => rtt_ms - predicted_ms;
+  return distances
+    .filter((pair) => pair.predicted_ms && excessMs(pair) > Math.max(SLOW_SHARE * pair.predicted_ms, SLOW_FLOOR_MS))
+    .sort((x, y) => excessMs(y) - excessMs(x));
 }
 
 /** Places in `names`, with near hosts side by side. `shown` is the names in their present order. */
-export function proximityOrder({ names, rtt_ms, predicted_ms }, shown) {
+export function proximityOrder({ names, rtt_ms }, longestMs, shown) {
   // The root keeps a few long paths from deciding everything.
-  const gap = (a, b) => Math.sqrt(rtt_ms[a][b] ?? predicted_ms[a][b] ?? FAR_MS);
+  const gap = (a, b) => Math.sqrt(rtt_ms[a][b] ?? longestMs);
   const length = (order) => order.reduce((sum, host, at) => sum + (at && gap(order[at - 1], host)), 0);
   const fresh = clusterOrder(names.length, gap);
   const places = new Map(names.map((name, place) => [name, place]));

@@ -29,7 +29,7 @@ export function showNotice(id, text) {
   fill(id, text);
 }
 
-export function showStatus({ name, version, members, accuracy, problems }) {
+export function showStatus({ name, version, members, measured, accuracy, problems }) {
   document.title = `dmfpeer: ${name}`;
   byId("from").placeholder = name;
   fill("identity", `as seen from ${name} · version ${version}`);
@@ -41,7 +41,9 @@ export function showStatus({ name, version, members, accuracy, problems }) {
   const enough = samples >= FEWEST_SAMPLES;
   const waiting = `${samples} of the ${FEWEST_SAMPLES} checks needed`;
   fill("error", enough ? percent(median_relative_error) : "–");
-  fill("error-note", enough ? `90th percentile ${percent(p90_relative_error)}` : waiting);
+  // A small cluster gives the model little to learn from, and has little need of it.
+  const unused = measured.length >= members.alive - 1 ? "; this peer's own RTTs are all measured" : "";
+  fill("error-note", enough ? `90th percentile ${percent(p90_relative_error)}${unused}` : waiting);
   fill("coverage", enough ? percent(interval_coverage, 0) : "–");
   fill("coverage-note", enough ? `of the last ${samples} held-out measurements` : waiting);
 }
@@ -57,13 +59,16 @@ export function showPeers(peers) {
   showNotice("down", listed && `Down, and left off the map: ${listed}${more}`);
 }
 
-export function showSummary({ pairs, slow }) {
+export function showPairs(pairs) {
   const all = Object.values(pairs).reduce((sum, number) => sum + number);
   const shares = [[pairs.m, "measured"], [pairs.p, "predicted"], [pairs.u, "unreachable"], [pairs["?"], "unknown"]];
   fill("pairs", count(all));
   fill("pairs-note", shares.filter(([number]) => number).map(([number, name]) => `${count(number)} ${name}`).join(", "));
-  const rows = slow.slice(0, LISTED).map(({ from, to, rttMs, predictedMs, excessMs }) => [
-    link(`${from} – ${to}`, from, to), ms(rttMs), ms(predictedMs), `+${ms(excessMs)}`,
+}
+
+export function showSlow(distances) {
+  const rows = distances.slice(0, LISTED).map(({ from, to, rtt_ms, predicted_ms }) => [
+    link(`${from} – ${to}`, from, to), ms(rtt_ms), ms(predicted_ms), `+${ms(rtt_ms - predicted_ms)}`,
   ]);
   const none = quiet("No measurement that this peer knows of is much above its prediction.");
   fill("slow", rows.length ? table(["Pair", "Measured", "Predicted", "Excess"], rows) : none);

@@ -44,10 +44,12 @@ groups:
           summary: '{{ $labels.instance }} to {{ $labels.peer }} takes {{ $value | printf "%.1f" }} times its prediction'
 
       # For the cluster as a whole, and on enough samples: one peer scores only a few predictions in this time.
+      # A smaller cluster measures every pair, and gives the model little to learn from.
       - alert: DmfpeerAccuracyDegraded
         expr: >-
           histogram_quantile(0.5, sum by (job, le) (rate(dmfpeer_prediction_relative_error_bucket[30m]))) > 0.2
           and sum by (job) (increase(dmfpeer_prediction_relative_error_count[30m])) >= 50
+          and max by (job) (dmfpeer_members{state="alive"}) >= 30
         for: 15m
         labels: {severity: warning}
         annotations:

@@ -72,7 +72,7 @@ tests:
           - exp_labels: {severity: info, instance: a, peer: slow}
             exp_annotations: {summary: a to slow takes 3.0 times its prediction}
 
-  - name: poor predictions, not good ones or a handful of poor ones
+  - name: poor predictions, not good ones, a handful of poor ones, or those of a small cluster
     interval: 1m
     input_series:
       - {series: 'dmfpeer_prediction_relative_error_bucket{job="poor", le="0.2"}', values: 0+2x60}
@@ -85,6 +85,13 @@ tests:
       - {series: 'dmfpeer_prediction_relative_error_bucket{job="few", le="0.3"}', values: 0x60}
       - {series: 'dmfpeer_prediction_relative_error_bucket{job="few", le="+Inf"}', values: 0+1x60}
       - {series: 'dmfpeer_prediction_relative_error_count{job="few"}', values: 0+1x60}
+      - {series: 'dmfpeer_prediction_relative_error_bucket{job="small", le="0.3"}', values: 0x60}
+      - {series: 'dmfpeer_prediction_relative_error_bucket{job="small", le="+Inf"}', values: 0+10x60}
+      - {series: 'dmfpeer_prediction_relative_error_count{job="small"}', values: 0+10x60}
+      - {series: 'dmfpeer_members{job="poor", state="alive"}', values: 40x60}
+      - {series: 'dmfpeer_members{job="good", state="alive"}', values: 40x60}
+      - {series: 'dmfpeer_members{job="few", state="alive"}', values: 40x60}
+      - {series: 'dmfpeer_members{job="small", state="alive"}', values: 6x60}
     alert_rule_test:
       - alertname: DmfpeerAccuracyDegraded
         eval_time: 50m

@@ -23,16 +23,8 @@ PLOT_POINTS = 30  # of the error over time; each costs a scoring of all pairs
 PROGRESS_INTERVAL_S = 5.0  # also how long a run stays silent, so that a short one prints only its result
 
 
-class Share(click.FloatRange):
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
-        share: float = super().convert(value, param, ctx)
-        if math.isnan(share):  # which passes every range
-            self.fail("nan is not a number.", param, ctx)
-        return share
-
-
 def share_option(name: str, largest: float, text: str) -> Callable[[Command], Command]:
-    return click.option(name, type=Share(0, largest), default=0.0, metavar="SHARE", help=text)
+    return click.option(name, type=NumberRange(0, largest), default=0.0, metavar="SHARE", help=text)
 
 
 matrix_argument = click.argument("path", metavar="MATRIX", type=click.Path(path_type=Path))

@@ -1,7 +1,6 @@
 """`dmfpeer testbed`: real daemons on an emulated network."""
 
 import json
-import math
 import os
 import signal
 import sys
@@ -12,7 +11,8 @@ from typing import Any
 import click
 
 from dmfpeer.cli.matrix_options import matrix_options
-from dmfpeer.errors import InputError
+from dmfpeer.cli.ranges import NumberRange
+from dmfpeer.errors import DmfpeerError, InputError
 from dmfpeer.terminal import printable, table
 from dmfpeer.testbed import control, display
 from dmfpeer.testbed.limits import DEFAULT_HOSTS, DEFAULT_JITTER, MAX_HOSTS
@@ -29,12 +29,6 @@ def _check_name(_context: click.Context, _option: click.Parameter, name: str) ->
     if len(os.fsencode(name)) > MAX_NAME_BYTES:
         raise click.BadParameter(f"use at most {MAX_NAME_BYTES} characters.")
     return name
-
-
-def _check_number(_context: click.Context, _option: click.Parameter, value: float) -> float:
-    if math.isnan(value):  # FloatRange lets it through
-        raise click.BadParameter("nan is not a number.")
-    return value
 
 
 name_option = click.option(
@@ -70,20 +64,18 @@ def testbed() -> None:
 )
 @click.option(
     "--duration",
-    type=click.FloatRange(0),
+    type=NumberRange(0),
     default=60,
-    callback=_check_number,
     metavar="SECONDS",
     help="From when all daemons are up to the report.",
 )
 @click.option("--keep", is_flag=True, help="Keep running after the report, until Ctrl-C or `stop`.")
 @click.option("--neighbors", type=click.IntRange(1), help="Passed to each daemon.")
-@click.option("--interval", type=click.FloatRange(0, min_open=True), help="Passed to each daemon.")
+@click.option("--interval", type=NumberRange(0, min_open=True), help="Passed to each daemon.")
 @click.option(
     "--jitter",
-    type=click.FloatRange(0, 100),
+    type=NumberRange(0, 100),
     default=DEFAULT_JITTER * 100,
-    callback=_check_number,
     metavar="PERCENT",
     help="Each packet's delay varies by up to this much either way.",
 )
@@ -160,7 +152,12 @@ def start(
         session.start()
         api = api.replace("0.0.0.0", "127.0.0.1")
         say(f"The API and web page of {links.names[0]}: http://{api}/")
-        _print_report(session.watch(duration), as_json)
+        try:
+            _print_report(session.watch(duration), as_json)
+        except DmfpeerError as error:
+            if not keep:
+                raise
+            say(f"No report: {error}")
         if keep:
             prefix = "docker compose exec testbed " if containers else ""
             say("\nStill running; Ctrl-C ends it. In another terminal, try:")

@@ -14,10 +14,11 @@ from pathlib import Path
 
 from dmfpeer.errors import DmfpeerError
 from dmfpeer.testbed.forward import Server
-from dmfpeer.testbed.guest import DAEMON_USER, SHARED_DIRECTORY, SOCKET_PATH, receive, send
+from dmfpeer.testbed.guest import DAEMON_USER, SHARED_DIRECTORY, SOCKET_PATH
 from dmfpeer.testbed.links import Links
 from dmfpeer.testbed.network import Network
 from dmfpeer.testbed.router import Router, make_router
+from dmfpeer.testbed.supervisor import receive, send
 
 
 class GuestProcess:

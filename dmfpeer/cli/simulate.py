@@ -14,6 +14,7 @@ from typing import Any
 import click
 
 from dmfpeer.cli.matrix_options import Command, matrix_options
+from dmfpeer.cli.ranges import NumberRange
 from dmfpeer.errors import DmfpeerError, InputError
 
 # Listed here as well as in `sim.simulation`, which `--help` must not import.

@@ -29,7 +29,11 @@ services:
     command: >-
       dmfpeer testbed start --containers --keep --peers ${PEERS:-36} ${MATRIX:+"/matrix/data/${MATRIX}"} ${OPTIONS:-}
     volumes:
-      - {type: bind, source: "${MATRIX:-./deploy}", target: "/matrix/data/${MATRIX:-}", read_only: true}
+      - type: bind
+        source: ${MATRIX:-./deploy}  # any path that exists will do when there is no matrix
+        target: /matrix/data/${MATRIX:-}
+        read_only: true
+        bind: {create_host_path: false}
     cap_add: [NET_ADMIN, NET_RAW, SYS_NICE, CHOWN, DAC_OVERRIDE]
     sysctls: [net.ipv4.ip_forward=1]
     ipc: shareable
@@ -57,7 +61,7 @@ services:
     command: [--config.file=/etc/prometheus/prometheus.yml, --storage.tsdb.path=/prometheus]
     user: "65534"
     network_mode: service:testbed
-    tmpfs: ["/prometheus:mode=1777"]
+    tmpfs: ["/prometheus:uid=65534"]
     volumes:
       - ./deploy/prometheus:/etc/prometheus:ro
 

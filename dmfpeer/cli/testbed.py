@@ -113,7 +113,7 @@ def start(
     name: str,
     as_json: bool,
 ) -> None:
-    """Start the daemons, show progress, and report their answers against the true RTT.
+    """Start the daemons, show progress, and score their answers.
 
     Each pair's delay comes from the file MATRIX, or else from a synthetic world of cities.
     """
@@ -238,7 +238,7 @@ def cut(host: str, other: str | None, name: str) -> None:
 @hosts_argument
 @name_option
 def partition(hosts: tuple[str, ...], name: str) -> None:
-    """Split the network: these hosts on one side, the rest on the other."""
+    """Split the network between these hosts and the rest."""
     click.echo(control.request(name, "fault", kind="partition", hosts=hosts))
 
 
@@ -261,7 +261,7 @@ def kill(hosts: tuple[str, ...], name: str) -> None:
 @hosts_argument
 @name_option
 def restart(hosts: tuple[str, ...], name: str) -> None:
-    """Restart daemons one by one on their saved state, killed ones too."""
+    """Restart daemons one by one, on their saved state. Killed ones start again."""
     click.echo(control.request(name, "restart", hosts=hosts))
 
 

@@ -39,6 +39,8 @@ LONGEST_SAVE_TICKS = 60
 # A large cluster's state is saved more seldom, to spare flash storage: about 1 GB a day at most.
 MAX_SAVED_BYTES_A_TICK = 10_000
 TRIM_EVERY_TICKS = 20
+# This many failures in a row are no longer chance, or one dead member.
+FAILED_PROBES_TO_REPORT = 20
 # Farewells and the last save must fit in a service manager's patience.
 LEAVE_DEADLINE_S = 2.0
 
@@ -61,6 +63,7 @@ class Node:
         self._saving = threading.Lock()
         self._save_gap = self._until_save = FIRST_SAVE_TICKS
         self._was_alone = True
+        self._failed_probes = 0
         self._logged_problems: set[str] = set()
 
         listening = local_address(peer_udp)
@@ -126,6 +129,8 @@ class Node:
         found = self.peer.problems(time.monotonic())
         for part in (self._resolver, self._joiner, self._prober, self._state):
             found += part.problems()
+        if self._failed_probes >= FAILED_PROBES_TO_REPORT and not self.peer.alone:
+            found.append("no probe of a member succeeds; allow ICMP echo, or UDP on the peer port, both ways")
         return [*found, self.reload_problem] if self.reload_problem else found
 
     def health(self) -> tuple[bool, int]:
@@ -181,6 +186,7 @@ class Node:
             outcome = await self._prober.measure_target(probe.name)
         else:
             outcome = await self._prober.measure_member(probe.name, Address(probe.host, probe.port))
+            self._failed_probes = 0 if outcome.result == "ok" else self._failed_probes + 1
         # A local error or a stepped clock says nothing about the path.
         if outcome.result in ("ok", "timeout"):
             self.peer.probed(probe, outcome.rtt_ms, time.monotonic())

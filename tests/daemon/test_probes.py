@@ -112,7 +112,8 @@ def test_scenario_14_a_failed_send_is_neither_a_sample_nor_a_dead_peer(mesh, nam
     namespace.firewall("output", "meta l4proto { icmp, udp } drop")
     a = mesh.start("a")
     mesh.start("b", join=a)
-    until(lambda: a.metric("probes_total", result="error") >= 20)
+    until(lambda: "no probe of a member succeeds" in a.problems())
+    assert a.metric("probes_total", result="error") >= 20
     assert a.metric("probes_total", result="ok") == a.metric("probes_total", result="timeout") == 0
     assert a.ask("distance", "a", "b")["source"] == "unknown"
     assert a.states()["b"] == "alive"

@@ -22,10 +22,13 @@ from dmfpeer.model.update import T
 
 # Bytes that a request asks for in return: once settled, while eager, and at most. A new peer starts near
 # the most, and asks for half as much after START_TICKS.
-SETTLED_ROOM, EAGER_ROOM, MAX_ROOM = int(T("SR", 1400)), int(T("ER", 6000)), 60_000
+SETTLED_ROOM, EAGER_ROOM, MAX_ROOM = int(T("SR", 1700)), int(T("ER", 6000)), 60_000
 START_TICKS = T("ST", 14)
 # A digest lists a few members for each record that the reply can hold, so that there is a choice.
 MIN_DIGEST, MAX_DIGEST, ROOM_PER_ENTRY = 96, 1024, T("RPE", 40)
+# A much-called peer shares this many bytes a tick among its settled callers, so that it too sends under
+# 4 kB. Each reply takes REPLY_BYTES before any record.
+SERVED_PER_TICK, REPLY_BYTES = 2400, 700
 # A measured peer's vectors train the caller's own, so they count for more than others.
 NEIGHBOR_PRIORITY = int(T("NPRI", 3))
 # An urgent record rides on this many messages, with at most so many on each and in waiting.
@@ -46,7 +49,11 @@ class Gossip:
         self._cursor = rng.getrandbits(64)
         self._next_cursor = self._cursor
         self._pushed: dict[int, int] = {}
+        self._allowance = 0
         self._directory.on_drop.append(self._forget)
+
+    def tick(self) -> None:
+        self._allowance = min(max(self._allowance, 0) + SERVED_PER_TICK, 4 * SERVED_PER_TICK)
 
     def digest(self, ticks: int, eager: bool) -> Digest:
         directory = self._directory
@@ -84,7 +91,9 @@ class Gossip:
         if unknown is not None:
             owed[unknown] = live[unknown]
 
-        room = min(digest.room, MAX_ROOM)
+        settled = digest.room <= SETTLED_ROOM
+        self._allowance -= REPLY_BYTES
+        room = min(digest.room, max(self._allowance, 1) if settled else MAX_ROOM)
         cards: list[Card] = []
         places = owed.nonzero()[0]
         for row in rows[places].tolist():
@@ -111,6 +120,7 @@ class Gossip:
             if room < 0 and chosen:
                 break
             chosen.append(row)
+        self._allowance -= settled * records.RECORD.itemsize * len(chosen)
         return cards, chosen, more
 
     def pushes(self) -> list[int]:

@@ -58,6 +58,7 @@ class Neighbors:
         self._ticks = 0
         self._choices = 0
         self._near_best_ms = np.inf
+        self._near_due = 0
         self._near_tries = 0.0
         self._rotation_due = 0.0
         # Places given up because probes get lost where exchanges do not. Only rotation refills them, or a
@@ -109,6 +110,8 @@ class Neighbors:
         row = self._pressing()
         if row is None and self._wants_new():
             row = self._new(now)
+        elif row is None and self._ticks >= self._near_due and self._is_full():
+            row = self._search_on(now)
         while row is None and self.timeouts:
             rows = self.rows()
             row = rows.item(directory.tried_at[rows].argmin())
@@ -138,6 +141,9 @@ class Neighbors:
                 return self.adopt(row)
         return None
 
+    def _is_full(self) -> bool:
+        return len(self.timeouts) + self._forfeited >= self._config.neighbors
+
     def _wants_new(self) -> bool:
         places, taken = self._config.neighbors, len(self.timeouts) + self._forfeited
         if taken < QUICK_SHARE * places:
@@ -146,14 +152,25 @@ class Neighbors:
         if self._ticks % GUIDED_EVERY_TICKS:
             return False
         enough = min(ENOUGH_SHARE * self._membership.live, ENOUGH_PER_NEIGHBOR * places)
-        if taken < places or np.count_nonzero(self._directory.tried_at > NEVER) < enough:
+        if not self._is_full() or np.count_nonzero(self._directory.tried_at > NEVER) < enough:
             return True
         if self._rotation_due < 1:
             return False
         self._rotation_due -= 1
         return True
 
-    def _new(self, now: float) -> int | None:
+    def _search_on(self, now: float) -> int | None:
+        """The search for the nearest peer outlasts the free places. It borrows them from the rotation."""
+        row = self._near(self._candidates(now)[1])
+        if row is None:
+            self._near_due = self._ticks + min(self._ticks // 3, NEAR_RETRY_TICKS)
+            return None
+        self._near_due = self._ticks + GUIDED_EVERY_TICKS
+        self._rotation_due -= 1
+        return self.adopt(row)
+
+    def _candidates(self, now: float) -> tuple[Rows, Rows]:
+        """The members that could become neighbors, and those of them that neither end has probed."""
         directory = self._directory
         free = directory.callable.copy()
         free[self.rows()] = False
@@ -163,10 +180,13 @@ class Neighbors:
             uncovered = np.isnan(directory.rtt_ms[:, OUTGOING])
         else:
             uncovered = directory.tried_at < now - MEMORY_TICKS * self._config.interval_s
-        candidates = (free & uncovered).nonzero()[0]
+        return free.nonzero()[0], (free & uncovered).nonzero()[0]
+
+    def _new(self, now: float) -> int | None:
+        directory = self._directory
+        spare, candidates = self._candidates(now)
         if not len(candidates):
             # Every pair is covered. A spare place shares the work of keeping them fresh.
-            spare = free.nonzero()[0]
             if not len(spare):
                 return None
             row = spare.item(directory.tried_at[spare].argmin())
@@ -209,6 +229,8 @@ class Neighbors:
         candidates = candidates[self._rng.randrange(stride) :: stride]
         vectors = directory.vectors.take(candidates, axis=0)
         measured = ((directory.measured_at > NEVER) & (directory.traits[:, records.WIDTH] > 0)).nonzero()[0]
+        if not len(measured):
+            return None
         landmarks = measured[:: len(measured) // LANDMARKS + 1]
         mirrors = (directory.vectors[landmarks] * directory.directions).take(MIRROR, axis=1)
         differences = np.square(vectors @ mirrors.T)

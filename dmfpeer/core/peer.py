@@ -86,7 +86,7 @@ class Peer:
         self.neighbors = Neighbors(config, self.membership, self.samples, self.watch, rng)
         self.learner = Learner(config, self.membership, self.samples, self.watch, self.targets, rng)
         self.gossip = Gossip(self.membership, self.targets, self.rejected, rng)
-        self.accuracy = Accuracy(config, self.directory, self.samples)
+        self.accuracy = Accuracy(config, self.directory, self.samples, now)
         self.scores = self.accuracy.unreported
         self._rng = rng
         self._now = now
@@ -120,6 +120,7 @@ class Peer:
         self.membership.tick(patience=1 + 4 * self.watch.loss)
         if self.ticks % HOUSEKEEPING_TICKS == 0:
             self._keep_house(now)
+        self.gossip.tick()
         self.targets.tick()
         self.learner.tick(now, self.eager)
         contacts += self._contacts()
@@ -142,7 +143,7 @@ class Peer:
             if row not in self.samples.filters:
                 self._to_tell[row] = Told(None)  # so that it spends no probes on this pair either
             return
-        held_out = self.accuracy.score(row, rtt_ms, now)
+        held_out = self.accuracy.probed(row, rtt_ms, now)
         confirmed = self.samples.add(row, OUTGOING, rtt_ms, now)
         self.neighbors.probed(row, answered=True, again=not confirmed)
         self._to_tell[row] = Told(rtt_ms, held_out)
@@ -388,8 +389,8 @@ class Peer:
     def _take_told(self, row: int, told: Told, now: float) -> None:
         self.directory.tried_at[row] = now
         if told.rtt_ms is not None:
+            self.accuracy.told(row, told.rtt_ms, told.held_out, now)
             self.samples.add(row, INCOMING, told.rtt_ms, now)
-            self.accuracy.follow(row, told.held_out, now)
 
     def _moved(self, row: int) -> None:
         """A name at a new address is another host: nothing learned about the old one holds."""

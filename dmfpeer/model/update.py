@@ -118,7 +118,7 @@ def improve(fit: Fit, evidence: Evidence, seed: Floats) -> Fit:
     residual = (goal - (fit.learned[:, None] @ features)[:, 0]) / unit
     size = np.abs(residual)
     usual_size = quantile(size[known], 0.5)
-    if usual_size > HOPELESS_RESIDUAL and fit.steps >= 2 * TRAINED_STEPS:
+    if fit.steps >= 2 * TRAINED_STEPS and usual_size > HOPELESS_RESIDUAL < quantile(size[known], 0.3):
         return first_fit(typical_ms, seed)
     spread = min(max(SPREAD_PER_MEDIAN * usual_size, MIN_SPREAD, 0.1 * youth), MAX_SPREAD)
     variance = (spread**2 + evidence.spreads**2) / 2 + evidence.drift

@@ -19,8 +19,8 @@ from dmfpeer.sim.links import Links
 
 # What the daemon sends beside the core's bodies, as captured on a link: Ethernet, IP and TCP headers of a
 # connection, HTTP headers and the seal. A first contact takes one more round trip.
-CALLER_BYTES, CALLED_BYTES, FIRST_CONTACT_BYTES = 620, 520, 270
-PROBE_BYTES, SEGMENT_BYTES, SEGMENT_HEADER_BYTES, FAILED_CALL_BYTES = 66, 1448, 66, 3 * 74
+CALLER_BYTES, CALLED_BYTES, FIRST_CONTACT_BYTES = 427, 447, 170
+PROBE_BYTES, SEGMENT_BYTES, SEGMENT_HEADER_BYTES, FAILED_CALL_BYTES = 50, 1448, 66, 3 * 74
 # An exchange that gets no answer is given up after the daemon's deadline.
 DEADLINE_TICKS = 3
 

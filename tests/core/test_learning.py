@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 
 from tests.core.fleet import Fleet
 
@@ -18,14 +19,28 @@ def test_a_slowed_pair_is_measured_for_a_third_peer():
 
 
 def test_scores_keep_coming_from_pairs_that_neither_end_trains_on():
-    fleet = Fleet(10).run(100)
+    fleet = Fleet(16).run(100)
     for peer in fleet.peers.values():
         peer.scores.clear()
-    fleet.run(150)
+    fleet.run(100)
     scores = [score for peer in fleet.peers.values() for score in peer.scores]
-    assert len(scores) >= 8
+    assert len(scores) >= 16
     trained_on = np.abs(fleet.outcome().predicted_ms / np.maximum(fleet.links.truth_ms, 1e-9) - 1)
-    assert np.median(scores) > 1.5 * np.median(trained_on)
+    assert np.median(scores) > 3 * np.median(trained_on)
+
+
+@pytest.mark.parametrize("hosts", [2, 3, 4])
+def test_the_smallest_clusters_predict_and_keep_predicting(hosts):
+    fleet = Fleet(hosts).run(30)
+    for _ in range(100):
+        assert fleet.run(1).distance(0, 0, 1).predicted_ms is not None
+
+
+def test_the_nearest_peer_is_found_with_few_neighbors():
+    fleet = Fleet(36, neighbors=8).run(100)
+    truth_ms = np.where(fleet.links.truth_ms > 0, fleet.links.truth_ms, np.inf)
+    named_ms = [truth_ms[host, fleet.nearest(host, 1)[0]] for host in range(36)]
+    assert np.mean(named_ms - truth_ms.min(axis=1)) < 2
 
 
 def test_an_old_measurement_gives_way_to_the_prediction():

@@ -33,6 +33,8 @@ IDS_IN_CACHE = 6_000
 # A smaller cell takes less time to learn from than to fetch.
 MIN_CELL_EDGES = 20_000
 MAX_BLOCKS = 256
+# In a cluster blocks are copied on their way, so a row block and a column block stay near 16 MB together.
+MAX_SHIPPED_FACTORS = 1 << 22
 # A smaller log is one cell, which one thread learns from, so that a seed repeats it exactly.
 MAX_SINGLE_CELL_EDGES = 500_000
 # Sorting holds this many edges a thread, three times over: 50 MB.
@@ -72,12 +74,14 @@ class Grid:
         return int((self.bounds[..., stop] - self.bounds[..., first]).sum())
 
 
-def count_blocks(spool: Spool, threads: int, workers: int) -> int:
+def count_blocks(spool: Spool, rank: int, threads: int, workers: int) -> int:
     """Enough blocks to fit the cache and to keep threads apart, but no more than the edges can fill."""
+    ids = int(np.count_nonzero(spool.degrees))
+    least = max(2 * workers, min(ids * rank // MAX_SHIPPED_FACTORS, MAX_BLOCKS)) if workers else 1
     if spool.edges <= MAX_SINGLE_CELL_EDGES:
-        return max(1, 2 * workers)
-    wanted = max(int(np.count_nonzero(spool.degrees)) // IDS_IN_CACHE, 4 * threads, 8)
-    return max(int(min(wanted, (spool.edges / MIN_CELL_EDGES) ** 0.5, MAX_BLOCKS)), 2 * workers)
+        return least
+    wanted = max(ids // IDS_IN_CACHE, 4 * threads, 8)
+    return max(int(min(wanted, (spool.edges / MIN_CELL_EDGES) ** 0.5, MAX_BLOCKS)), least)
 
 
 @compiled

@@ -62,7 +62,8 @@ class Cluster:
         self._scheduler, self._servers, self._worker_threads = scheduler, list(servers), threads
         ParameterServer(servers).check()
         # Every failure reaches the user as one line of ours.
-        logging.getLogger("distributed").setLevel(logging.CRITICAL)
+        for name in ("distributed", "distributed.client"):
+            logging.getLogger(name).setLevel(logging.CRITICAL)
         try:
             self.client: Any = distributed.Client(scheduler, timeout=CONNECT_TIMEOUT_S)
         except ValueError:

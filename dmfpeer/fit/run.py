@@ -113,7 +113,9 @@ def fit_log(log: Log, out: Path, settings: Settings, machines: Machines, say: Sa
         say(f"resuming from {checkpoint.path}")
     elif checkpoint.path.exists():
         say(f"{checkpoint.path} is of other edges or settings; starting afresh")
-    blocks = saved[1] if saved else count_blocks(spool, machines.threads, machines.workers)
+    blocks = (
+        saved[1] if saved else count_blocks(spool, max(settings.ranks), machines.threads, machines.workers)
+    )
     with closing(spool.file):
         symmetric = looks_symmetric(spool) if settings.symmetric is None else settings.symmetric
         grid = build_grid(spool, blocks, settings.seed, symmetric, machines.threads)

@@ -7,14 +7,13 @@ import numpy as np
 
 from dmfpeer.core.answers import Answers, Distance, smallest
 from dmfpeer.core.directory import Rows
-from dmfpeer.model.update import T
 from dmfpeer.model.vectors import Floats
 
 Objective = Literal["mean", "max", "quorum"]
 OBJECTIVES = ("mean", "max", "quorum")
 
 # A relay is offered if its gain is this many times the combined reach of the three 90% intervals.
-SURE_ENOUGH = T("SURE", 0.5)
+SURE_ENOUGH = 0.5
 
 
 class Candidate(NamedTuple):

@@ -138,11 +138,12 @@ class Directory:
         """The rows of those short ids that belong to a member."""
         rows, known = self.by_id()
         rows = rows.take(known.searchsorted(short_ids.astype(np.uint64) << 32), mode="clip")
-        return rows[self.ids[rows] >> 32 == short_ids]
+        return rows.compress(self.ids[rows] >> 32 == short_ids)
 
     def mirror(self, row: int) -> Vectors:
         """The array whose dot product with a host's vectors is the root of the RTT from `row` to it."""
-        return (self.vectors[row] * self.directions).take(MIRROR)
+        mirrored: Vectors = (self.vectors[row] * self.directions).take(MIRROR)
+        return mirrored
 
     def store(self, rows: Rows, batch: records.Records, now: float) -> NDArray[np.float32]:
         """Keep sound records in their members' rows. Returns their leading numbers."""

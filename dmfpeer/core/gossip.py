@@ -18,19 +18,18 @@ from dmfpeer.core.directory import NEVER, SELF
 from dmfpeer.core.membership import Membership, card_bytes
 from dmfpeer.core.targets import Targets
 from dmfpeer.core.wire import NEIGHBOR_FLAG, PRECEDENCE_MASK, Digest, Note
-from dmfpeer.model.update import T
 
 # Bytes that a request asks for in return: once settled, while eager, and at most. A new peer starts near
 # the most, and asks for half as much after START_TICKS.
-SETTLED_ROOM, EAGER_ROOM, MAX_ROOM = int(T("SR", 1700)), int(T("ER", 6000)), 60_000
-START_TICKS = T("ST", 14)
+SETTLED_ROOM, EAGER_ROOM, MAX_ROOM = 1700, 6000, 60_000
+START_TICKS = 14
 # A digest lists a few members for each record that the reply can hold, so that there is a choice.
-MIN_DIGEST, MAX_DIGEST, ROOM_PER_ENTRY = 96, 1024, T("RPE", 40)
+MIN_DIGEST, MAX_DIGEST, ROOM_PER_ENTRY = 96, 1024, 40
 # A much-called peer shares this many bytes a tick among its settled callers, so that it too sends under
 # 4 kB. Each reply takes REPLY_BYTES before any record.
 SERVED_PER_TICK, REPLY_BYTES = 2400, 700
 # A measured peer's vectors train the caller's own, so they count for more than others.
-NEIGHBOR_PRIORITY = int(T("NPRI", 3))
+NEIGHBOR_PRIORITY = 3
 # An urgent record rides on this many messages, with at most so many on each and in waiting.
 PUSHES, PUSHED_PER_MESSAGE, MAX_PUSHED = 4, 2, 8
 
@@ -114,7 +113,7 @@ class Gossip:
         need *= (held > 0) & live
         need[left_out] = 0
         wanted = need.argsort()[: -2 - room // records.RECORD.itemsize : -1] if room > 0 else places[:0]
-        chosen = []
+        chosen: list[int] = []
         for row in rows[wanted[need[wanted] > 0]].tolist():
             room -= records.RECORD.itemsize + _note_bytes(directory.notes.get(row))
             if room < 0 and chosen:

@@ -14,17 +14,17 @@ from dmfpeer.core.targets import Targets
 from dmfpeer.core.watch import Watch
 from dmfpeer.core.wire import Note
 from dmfpeer.model.loss import residual_unit
-from dmfpeer.model.update import TRAINED_STEPS, Evidence, Fit, T, first_fit, improve, quantile
+from dmfpeer.model.update import TRAINED_STEPS, Evidence, Fit, first_fit, improve, quantile
 from dmfpeer.model.vectors import RANK, from_learned
 
 # Ticks between updates: after the first steps (one a tick), while eager, once settled, and while nothing
 # has been worth publishing.
-YOUNG_STEPS = int(T("YOUNG", 25))
-EAGER_EVERY, SETTLED_EVERY, QUIET_EVERY = int(T("EAGEREV", 3)), 5, 10
+YOUNG_STEPS = 25
+EAGER_EVERY, SETTLED_EVERY, QUIET_EVERY = 3, 5, 10
 # Measured peers (or half of those in reach), before the vectors may answer.
 TRAINED_PEERS = 6
 # A change of the predictions by this share of the spread is worth publishing.
-PUBLISH_SHARE = T("PUB", 0.3)
+PUBLISH_SHARE = 0.3
 # A version goes up by the size of the change, so that digests show who lacks the most.
 MAX_VERSION_STEP = 32
 # For this many ticks after a start, a shift or a cut, records are pushed instead of waiting to be asked for.
@@ -120,7 +120,8 @@ class Learner:
             vectors=directory.vectors.take(rows, axis=0),
             spreads=traits[:, records.SPREAD],
             deviations=traits[:, records.DEVIATION],
-            drift=T("DRIFT", 1) * samples.volatility * rounds,
+            widths=traits[:, records.WIDTH],
+            drift=samples.volatility * rounds,
             unmeasured=max(1 - (len(rows) + len(samples.held_out)) / max(self._membership.live - 1, 1), 0),
         )
         enough = min(

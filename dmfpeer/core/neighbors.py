@@ -16,25 +16,28 @@ from dmfpeer.core.directory import NEVER, SELF, Rows
 from dmfpeer.core.membership import Membership
 from dmfpeer.core.samples import MEMORY_TICKS, OUTGOING, Samples
 from dmfpeer.core.watch import Watch
-from dmfpeer.model.update import T
+from dmfpeer.model.update import DOUBT_POWER, MAX_DOUBT, quantile
 from dmfpeer.model.vectors import MIRROR
 
 # This share of the places fills at once. The rest wait for vectors that can guide the choice.
-QUICK_SHARE = T("QUICK", 0.7)
-GUIDED_EVERY_TICKS = int(T("GUIDE", 3))
+QUICK_SHARE = 0.7
+GUIDED_EVERY_TICKS = 3
 # New pairs are worth a guided probe until this share of the members is tried, or this many times the
 # neighbors. After that a place changes hands once in TENURE_TICKS.
 ENOUGH_SHARE, ENOUGH_PER_NEIGHBOR = 0.45, 3
-TENURE_TICKS = T("TENURE", 4200)
+TENURE_TICKS = 4200
 # While the places fill at once, every so-manyth new neighbor may be a candidate for the nearest peer.
-NEAR_EVERY = int(T("NEAREV", 5))
+NEAR_EVERY = 5
 # The search stops after this many tries that did not shorten the nearest RTT by NEAR_GAIN: in a rack,
 # every host could be the nearest, and it matters little which is. It earns a try back now and then.
-NEAR_TRIES, NEAR_GAIN, NEAR_RETRY_TICKS = T("NTRY", 7), 0.2, 300
+NEAR_TRIES, NEAR_GAIN, NEAR_RETRY_TICKS = 7, 0.2, 300
+# The share of the tries that go to a member that the vectors themselves put nearer than the nearest.
+PREDICTED_SHARE = 0.3
 # Members whose RTTs to a candidate are compared with this peer's own, and candidates compared.
 LANDMARKS, MAX_CANDIDATES = 32, 2048
-# A member's chance to be drawn grows with this power of its uncertainty.
-UNCERTAINTY_POWER = T("UP", 2)
+# A member's chance to be drawn grows with a power of the doubt about it: how unsure its vectors are beside
+# the usual, and more if its intervals are ERRATIC_WIDTHS times the usual, since only measuring helps there.
+ERRATIC_WIDTHS = 3.5
 # The nearest few neighbors keep their places.
 KEPT_NEAREST = 4
 # Probes in a row that go unanswered before a neighbor loses its place.
@@ -200,14 +203,18 @@ class Neighbors:
         return self.adopt(self._uncertain(candidates))
 
     def _uncertain(self, candidates: Rows) -> int:
-        deviations = self._directory.traits[candidates, records.DEVIATION].astype(np.float64)
-        # The bounds give a member without vectors a fair chance, and keep a faulty one from taking all.
-        usual = float(np.sort(deviations)[len(deviations) // 2]) + 1e-9
-        trained = self._directory.traits[candidates, records.WIDTH] > 0
-        chances = (
-            np.where(trained, np.minimum(deviations / usual + 0.1, 4), 1) ** UNCERTAINTY_POWER
-        ).cumsum()
-        return candidates.item(chances.searchsorted(self._rng.random() * chances[-1]))
+        traits = self._directory.traits
+        trained = traits[:, records.WIDTH] > 0
+        if not trained.any():
+            return candidates.item(self._rng.randrange(len(candidates)))
+        deviation, width = (
+            traits[candidates, trait] / (quantile(traits[trained, trait], 0.5) + 1e-9)
+            for trait in (records.DEVIATION, records.WIDTH)
+        )
+        # The bounds give every member a chance, and keep a faulty one from taking all.
+        doubt = np.minimum((deviation + 0.1) * np.maximum(width / ERRATIC_WIDTHS, 1), MAX_DOUBT)
+        chances = (np.where(trained[candidates], doubt, 1.0) ** DOUBT_POWER).cumsum(dtype=np.float64)
+        return candidates.item(int(chances.searchsorted(self._rng.random() * chances[-1])))
 
     def _near(self, candidates: Rows) -> int | None:
         """The member most likely to be nearer than any measured so far, if one could be.
@@ -237,8 +244,10 @@ class Neighbors:
         differences -= np.square(mirrors @ directory.vectors[SELF])
         at_least_ms = np.sqrt(np.square(differences).mean(axis=1))
         predicted_ms = np.square(np.maximum(vectors @ directory.mirror(SELF), 0))
-        for hope_ms in (predicted_ms, at_least_ms) if self._rng.random() < T("PP", 0.3) else (at_least_ms,):
+        for hope_ms in (
+            (predicted_ms, at_least_ms) if self._rng.random() < PREDICTED_SHARE else (at_least_ms,)
+        ):
             if hope_ms.min() < nearest_ms:
                 self._near_tries += 1
-                return candidates.item(hope_ms.argmin())
+                return int(candidates[hope_ms.argmin()])
         return None

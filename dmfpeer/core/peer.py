@@ -33,12 +33,11 @@ from dmfpeer.core.targets import Targets
 from dmfpeer.core.watch import Watch
 from dmfpeer.core.wire import Held, Message, PeerError, Told
 from dmfpeer.errors import InputError
-from dmfpeer.model.update import T
 from dmfpeer.model.vectors import MODEL_ID
 
 # After a start or a change in the network, a peer learns and gossips faster for this many ticks: a few
 # rounds of its neighbors.
-MIN_EAGER_TICKS, MAX_EAGER_TICKS = 45, int(T("MAXEAGER", 300))
+EAGER_ROUNDS, MIN_EAGER_TICKS, MAX_EAGER_TICKS = 4, 45, 300
 # Mean square of relative changes past which the network counts as changing.
 RESTLESS_VOLATILITY = 0.004
 # Exchanges in a tick, beyond the ordinary one, that check on members.
@@ -107,7 +106,7 @@ class Peer:
 
     @property
     def eager(self) -> bool:
-        rounds = T("EROUNDS", 4) * min(self.config.neighbors, self.membership.live / 3)
+        rounds = EAGER_ROUNDS * min(self.config.neighbors, self.membership.live / 3)
         return self.ticks - self._eager_since < min(max(rounds, MIN_EAGER_TICKS), MAX_EAGER_TICKS)
 
     def tick(self, now: float) -> Orders:

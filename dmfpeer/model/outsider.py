@@ -7,14 +7,16 @@ cannot fix every dimension, so the members that look most like the host supply t
 import numpy as np
 
 from dmfpeer.model.loss import residual_unit, robust_weight
-from dmfpeer.model.update import MAX_WIDTH, MIN_WIDTH, T, quantile
+from dmfpeer.model.update import MAX_WIDTH, MIN_WIDTH, quantile
 from dmfpeer.model.vectors import LEARNED, MIRROR, SIZE, Floats, Vectors
 
 # How many members, roughly, count as look-alikes, and the weight of all members beside them.
-LOOKALIKES = T("LOOK", 8)
-GENERAL_SHARE = T("GEN", 0.1)
-NOISE = T("ONOISE", 0.04)
-ROUNDS = 4
+LOOKALIKES = 8
+GENERAL_SHARE = 0.1
+# Variance of the host's own access delay beyond its look-alikes', for a typical RTT of 1.
+BIAS_FREEDOM = 0.002
+# The scale of ordinary residuals, and the rounds of reweighing them.
+NOISE, ROUNDS = 0.04, 4
 
 _BIASES = np.zeros(SIZE)
 _BIASES[LEARNED[:, -1]] = 1
@@ -28,12 +30,12 @@ def place_outsider(rtt_ms: Floats, probers: Vectors, members: Vectors) -> tuple[
     unit = residual_unit(rtt_ms, typical_ms)
 
     misfit = np.log1p(((members @ features.T - root) / (2 * NOISE * unit)) ** 2).sum(axis=1)
-    likeness = 1 / (1 + misfit.argsort().argsort() / LOOKALIKES) ** T("LPOW", 3)
+    likeness = 1 / (1 + misfit.argsort().argsort() / LOOKALIKES) ** 3
     likeness /= likeness.sum()
     center = likeness @ members
     offsets = members - center
     prior = (offsets.T * (likeness + GENERAL_SHARE / len(members))) @ offsets
-    prior += T("OBIAS", 0.002) * typical_ms * np.outer(_BIASES, _BIASES)
+    prior += BIAS_FREEDOM * typical_ms * np.outer(_BIASES, _BIASES)
 
     gain = prior @ features.T
     kernel = features @ gain

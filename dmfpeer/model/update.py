@@ -4,53 +4,49 @@ Every scale comes from the host's own median RTT, so that a rack and a planet ne
 Arrays have a leading axis of two: x is solved against the others' y, and y against their x.
 """
 
-import os
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dmfpeer.model.loss import residual_unit, robust_weight
 from dmfpeer.model.vectors import LEARNED, RANK, Floats, Vectors
 
-
-def T(name: str, default: float) -> float:  # TUNE
-    return float(os.environ.get(name, default))
-
-
 # The share of the way to the solution that one step moves. Neighbors move at the same time; 1 oscillates.
-STEP = T("STEP", 0.7)
+STEP = 0.7
 # Bounds of a host's spread, the scale of its ordinary residuals.
-MIN_SPREAD, MAX_SPREAD = T("MINS", 0.01), T("MAXS", 0.25)
-SPREAD_PER_MEDIAN = T("SM", 1.8)
-# A route can be far slower than its surroundings, but hardly faster: distrust slow outliers more.
-SKEW = T("SKEW", 1.18)
+MIN_SPREAD, MAX_SPREAD = 0.01, 0.25
+SPREAD_PER_MEDIAN = 1.8
 # No route explains a residual this large: the other host is faulty, and its weight falls to nothing.
-FAULTY_RESIDUAL = T("FAULTY", 1.5)
+FAULTY_RESIDUAL = 1.5
 # With most residuals this large, the fit itself is wrong. A robust loss would cling to it, so it starts over.
 HOPELESS_RESIDUAL = 0.8
 # A young fit is tolerant and lightly bound, or it would call half of its data outliers. This much of that
 # is left after each step.
-YOUTH_DECAY = T("ANNEAL", 0.9)
+YOUTH_DECAY = 0.9
 # Steps before the vectors mean anything.
 TRAINED_STEPS = 10
 
 # Three things hold the solution back. The first: it should resemble the vectors of the nearest hosts, the
 # r-th nearest having the weight (1 + r / KIN)^-KIN_FALLOFF. KIN_FREEDOM is variance allowed beyond theirs.
-KIN_STRENGTH, KIN, KIN_FALLOFF, KIN_FREEDOM = T("EB", 0.75), T("LK", 2), T("LPW", 2.5), T("UNI", 0.003)
+KIN_STRENGTH, KIN, KIN_FALLOFF, KIN_FREEDOM = 0.75, 2, 2.5, 0.003
 # The second: this share of the neighbors' own uncertainty (variational ALS), against wild extrapolation.
-CAUTION = T("VB", 0.4)
+CAUTION = 0.4
 # The third: a ridge of RIDGE * k on dimension k, which keeps the vectors from drifting.
-RIDGE = T("RIDGE", 0.5)
+RIDGE = 0.5
 # Sizes of the host's fixed random offset: at the start, and for ever. Without it, a dimension that a
 # small cluster has no use for would die everywhere, and stay dead when the cluster grows.
-FIRST_SEED_SIZE, SEED_SIZE = T("INIT", 0.1), T("SEED", 0.01)
+FIRST_SEED_SIZE, SEED_SIZE = 0.1, 0.01
 
 # All three are there to predict unmeasured pairs. Where fewer than SPARSE of the pairs are unmeasured, the
 # vectors' job turns into carrying the measurements to third hosts, and the three relax down to this share.
-SPARSE, LEAST_RESTRAINT = T("SPARSE", 0.35), T("LEAST", 0.05)
+SPARSE, LEAST_RESTRAINT = 0.35, 0.05
 
-# A residual grows by (1 - leverage)^-1 when one end leaves it out of the fit; the other end adds less.
-LEFT_OUT_POWER, MAX_LEVERAGE = T("LOO", 1.5), 0.8
+# Members are chosen for measuring by this power of the doubt about them, up to MAX_DOUBT times the usual.
+DOUBT_POWER, MAX_DOUBT = 2.5, 5.0
+# An unmeasured pair misses by a little more than a left-out one: its other end's vectors may be stale.
+WIDTH_MARGIN = 1.05
+MAX_LEVERAGE, MAX_WIDTH_RATIO = 0.8, 10.0
 MIN_WIDTH, MAX_WIDTH = 0.02, 4.0
 
 _GRADES = np.arange(1.0, RANK + 1)
@@ -70,6 +66,7 @@ class Evidence:
     vectors: Vectors  # (m, SIZE)
     spreads: Floats  # (m,) as they published them
     deviations: Floats  # (m,) likewise
+    widths: Floats  # (m,) likewise; 0 while untrained
     drift: Floats  # (m,) variance added for the age of each measurement
     unmeasured: float = 1.0  # the share of the members that it has no measurement for
 
@@ -94,7 +91,7 @@ def first_fit(typical_ms: float, seed: Floats) -> Fit:
     return Fit(learned, typical_ms)
 
 
-def quantile(values: Floats, share: float) -> float:
+def quantile(values: NDArray[np.floating], share: float) -> float:
     """An order statistic: many times cheaper than numpy's own on arrays of this size."""
     flat = values.flatten()
     rank = int(share * len(flat))
@@ -115,14 +112,13 @@ def improve(fit: Fit, evidence: Evidence, seed: Floats) -> Fit:
     columns = evidence.vectors.T.astype(np.float64, order="C")
     features = columns[_FEATURES]  # (2, RANK + 1, m)
     goal = np.sqrt(rtt_ms) - columns[_OFFSETS]
-    residual = (goal - (fit.learned[:, None] @ features)[:, 0]) / unit
-    size = np.abs(residual)
+    size = np.abs(goal - (fit.learned[:, None] @ features)[:, 0]) / unit  # of each residual
     usual_size = quantile(size[known], 0.5)
     if fit.steps >= 2 * TRAINED_STEPS and usual_size > HOPELESS_RESIDUAL < quantile(size[known], 0.3):
         return first_fit(typical_ms, seed)
     spread = min(max(SPREAD_PER_MEDIAN * usual_size, MIN_SPREAD, 0.1 * youth), MAX_SPREAD)
     variance = (spread**2 + evidence.spreads**2) / 2 + evidence.drift
-    trust = known * robust_weight(np.maximum(residual * SKEW, residual / -SKEW), variance)
+    trust = known * robust_weight(size, variance)
     trust /= 1 + (size / (FAULTY_RESIDUAL + usual_size)) ** 4
     weight = trust / (unit * unit)
 
@@ -131,7 +127,8 @@ def improve(fit: Fit, evidence: Evidence, seed: Floats) -> Fit:
     precision *= KIN_STRENGTH * restraint
     pull *= KIN_STRENGTH * restraint
     # Records carry one number for a host's uncertainty; this host's own says how it is shared out.
-    deviations = np.minimum(evidence.deviations, 2 * quantile(evidence.deviations, 0.5))
+    usual_deviation = quantile(evidence.deviations, 0.5) + 1e-12
+    deviations = np.minimum(evidence.deviations, 2 * usual_deviation)
     doubt = (weight @ deviations**2)[:, None] * variances[::-1] / (fit.deviation**2 + 1e-30)
     _diagonal(precision)[:] += _RIDGES / typical_ms**0.5 + CAUTION * restraint * doubt + 1e-3 / typical_ms
 
@@ -139,9 +136,10 @@ def improve(fit: Fit, evidence: Evidence, seed: Floats) -> Fit:
     covariance = np.linalg.inv(precision + weighted @ features.transpose(0, 2, 1))
     solution = (covariance @ (pull + weighted @ goal[..., None]))[..., 0]
 
-    # What each residual would be had neither end trained on it sets the interval's width.
+    # Had an end not trained on a pair, its residual would be 1 / (1 - leverage) times as large.
     leverage = np.minimum(((covariance @ weighted) * features).sum(axis=1), MAX_LEVERAGE)
-    width = quantile((size / (1 - leverage) ** (LEFT_OUT_POWER * sparsity))[known], 0.9)
+    left_out = size / (1 - leverage) ** (2 * sparsity)
+    width = _width(left_out, known, fit.width, evidence.widths, evidence.deviations / usual_deviation)
     variances = np.abs(_diagonal(covariance))
     variances[:, RANK] = 0
     return Fit(
@@ -172,8 +170,20 @@ def _kin_prior(
     freedom = _FREEDOMS * typical_ms**0.5
     freedom[RANK] *= typical_ms**0.5
     _diagonal(scatter)[:] += variances + freedom
-    precision = np.linalg.inv(scatter)
+    precision = np.linalg.inv(scatter).astype(np.float64, copy=False)
     return precision, precision @ (mean + SEED_SIZE * typical_ms**0.25 * seed)[..., None]
+
+
+def _width(left_out: Floats, known: NDArray[np.bool_], width: float, widths: Floats, doubts: Floats) -> float:
+    """This host's part of the residual that nine in ten of its unmeasured pairs stay within."""
+    # A pair's width is the geometric mean of its ends', so each residual is shared out between them.
+    ratio = width / np.where(widths > 0, widths, width)
+    own_part = (left_out * np.sqrt(ratio.clip(1 / MAX_WIDTH_RATIO, MAX_WIDTH_RATIO))).ravel()
+    # Doubtful members are measured more often, so each of them stands for fewer unmeasured pairs.
+    stands_for = (known * doubts.clip(0.5, MAX_DOUBT) ** -DOUBT_POWER).ravel()
+    order = own_part.argsort()
+    within = stands_for[order].cumsum()
+    return WIDTH_MARGIN * float(own_part[order[within.searchsorted(0.9 * within[-1])]])
 
 
 def _diagonal(matrices: Floats) -> Floats:

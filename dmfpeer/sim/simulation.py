@@ -4,27 +4,23 @@ from pathlib import Path
 
 import numpy as np
 
+from dmfpeer.core.config import PeerConfig
 from dmfpeer.datasets.matrix import LatencyMatrix
-from dmfpeer.sim.algorithm import Algorithm, AlgorithmFactory, Outcome
+from dmfpeer.sim.algorithm import AlgorithmFactory, Outcome
 from dmfpeer.sim.baselines import dmf
 from dmfpeer.sim.baselines.central import Nmf, Svd
 from dmfpeer.sim.baselines.ides import Ides
 from dmfpeer.sim.baselines.phoenix import Phoenix
 from dmfpeer.sim.baselines.vivaldi import Vivaldi
 from dmfpeer.sim.links import Conditions, Links, check_size
+from dmfpeer.sim.network import Mesh
 
-DAEMON_NEIGHBORS = 128
-
-
-def _mesh(links: Links, neighbors: int, seed: int, directed: bool) -> Algorithm:
-    from dmfpeer.sim.network import Mesh
-
-    return Mesh(links, neighbors, seed, directed)
+DAEMON_NEIGHBORS = PeerConfig.neighbors
 
 
 # Each algorithm with its own default number of neighbors; None is every other host.
 ALGORITHMS: dict[str, tuple[AlgorithmFactory, int | None]] = {
-    "dmfpeer": (_mesh, DAEMON_NEIGHBORS),
+    "dmfpeer": (Mesh, DAEMON_NEIGHBORS),
     "dmf": (dmf.Dmf, dmf.NEIGHBORS),
     "vivaldi": (Vivaldi, None),
     "ides": (Ides, dmf.NEIGHBORS),

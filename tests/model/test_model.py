@@ -21,6 +21,7 @@ def train(rtt_ms, steps, seed=0):
                 vectors=from_learned(np.array([fit.learned for fit in others])),
                 spreads=np.array([fit.spread for fit in others]),
                 deviations=np.array([fit.deviation for fit in others]),
+                widths=np.array([fit.width for fit in others]),
                 drift=np.zeros(hosts - 1),
             )
             fits[host] = improve(fits[host], evidence, seeds[host])

@@ -209,7 +209,14 @@ def run_scale(args, name, seed):
     duel.run_until(args.ticks - window)
     before = duel.ours.outcome().bytes_sent.copy()
     standing = finish(args, duel)
-    return standing, (duel.ours.outcome().bytes_sent - before) / window, duel.our_cpu_s
+    outcome = duel.ours.outcome()
+    ages_s = [math.nan] if outcome.age_s is None else outcome.age_s[~duel.ours.links.measured]
+    return (
+        standing,
+        (outcome.bytes_sent - before) / window,
+        np.nanquantile(ages_s, (0.5, 0.9)),
+        duel.our_cpu_s,
+    )
 
 
 def scale(args):
@@ -218,9 +225,12 @@ def scale(args):
     print_versus({label: [run[0] for run in runs] for label, runs in results.items()})
     rows = []
     for label, runs in results.items():
-        _, sent, cpu_s = zip(*runs, strict=True)
-        rows.append([label, f"{np.mean(sent):,.0f}", f"{np.max(sent):,.0f}", f"{fmean(cpu_s):.0f}"])
-    print_table(("set", "settled bytes a tick, mean host", "busiest host", "CPU s a run"), rows)
+        _, sent, ages_s, cpu_s = zip(*runs, strict=True)
+        ages = "{:.0f} / {:.0f}".format(*np.mean(ages_s, axis=0))
+        rows.append([label, f"{np.mean(sent):,.0f}", f"{np.max(sent):,.0f}", ages, f"{fmean(cpu_s):.0f}"])
+    print_table(
+        ("set", "settled bytes a tick, mean host", "busiest host", "age s, p50 / p90", "CPU s a run"), rows
+    )
 
 
 def run_directed(args, name, seed):

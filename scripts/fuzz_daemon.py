@@ -23,7 +23,8 @@ with atheris.instrument_imports(include=["dmfpeer"]):
     from dmfpeer.core import snapshot, status
     from dmfpeer.core.answers import Answers
     from dmfpeer.core.config import PeerConfig
-    from dmfpeer.core.peer import Contact, Peer
+    from dmfpeer.core.orders import Contact
+    from dmfpeer.core.peer import Peer
     from dmfpeer.core.wire import PeerError
     from dmfpeer.daemon import render, sealing
     from dmfpeer.daemon.keys import Key

@@ -23,7 +23,8 @@ import uvloop
 from dmfpeer.core import gossip, records, wire
 from dmfpeer.core.cards import Card, member_id
 from dmfpeer.core.config import PeerConfig
-from dmfpeer.core.peer import Contact, Peer
+from dmfpeer.core.orders import Contact
+from dmfpeer.core.peer import Peer
 from dmfpeer.daemon.address import Address
 from dmfpeer.daemon.counters import Counters
 from dmfpeer.daemon.echo import Echo

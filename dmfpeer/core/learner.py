@@ -7,7 +7,7 @@ import numpy as np
 from dmfpeer.core import limits, records
 from dmfpeer.core.cards import ALIVE, LEFT, SUSPECT, short_id
 from dmfpeer.core.config import PeerConfig
-from dmfpeer.core.directory import SELF, Rows
+from dmfpeer.core.directory import NEVER, SELF, Rows
 from dmfpeer.core.membership import Membership
 from dmfpeer.core.samples import OUTGOING, Samples
 from dmfpeer.core.targets import Targets
@@ -90,9 +90,8 @@ class Learner:
         elif self._ticks < self._due:
             return
         directory = self._directory
-        fresh = directory.measured_at >= directory.steady_since
-        measured = np.flatnonzero(fresh & (directory.state <= LEFT))
-        measured = measured[directory.measured_at[measured] > -1e17]
+        valid = directory.measured_at >= np.maximum(directory.steady_since, NEVER / 2)
+        measured = (valid & (directory.state <= LEFT)).nonzero()[0]
         if self.fit is None:
             rtt_ms = directory.rtt_ms[directory.rtt_ms > 0].astype(np.float64)
             if not len(rtt_ms) and not eventful and not self._targets.own_reports(now):

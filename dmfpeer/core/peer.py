@@ -11,15 +11,14 @@ The driver vouches that each body comes from a holder of the cluster key, and is
 """
 
 import random
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 import msgspec
-import numpy as np
 
 from dmfpeer.core import wire
 from dmfpeer.core.accuracy import Accuracy
+from dmfpeer.core.calls import Calls
 from dmfpeer.core.cards import ALIVE, LEFT, Card, check_tags, member_id, target_id
 from dmfpeer.core.config import PeerConfig
 from dmfpeer.core.directory import SELF, Directory
@@ -28,6 +27,7 @@ from dmfpeer.core.identity import Identity
 from dmfpeer.core.learner import Learner, heartbeat_ticks
 from dmfpeer.core.membership import Membership
 from dmfpeer.core.neighbors import Neighbors
+from dmfpeer.core.orders import Contact, Orders, Probe
 from dmfpeer.core.samples import INCOMING, MEMORY_TICKS, OUTGOING, Samples, is_rtt
 from dmfpeer.core.targets import Targets
 from dmfpeer.core.watch import Watch
@@ -40,34 +40,7 @@ from dmfpeer.model.vectors import MODEL_ID
 EAGER_ROUNDS, MIN_EAGER_TICKS, MAX_EAGER_TICKS = 4, 45, 300
 # Mean square of relative changes past which the network counts as changing.
 RESTLESS_VOLATILITY = 0.004
-# Exchanges in a tick, beyond the ordinary one, that check on members.
-MAX_CHECKS = 2
-# This often, one more exchange goes to a dead member or to any live one, so that nobody goes unwatched.
-ROAM_EVERY_TICKS = 10
 HOUSEKEEPING_TICKS = 20
-FAREWELLS = 4
-
-
-@dataclass(frozen=True, slots=True)
-class Probe:
-    name: str
-    host: str  # empty for a target: the driver knows its address
-    port: int
-    target: bool = False
-
-
-@dataclass(frozen=True, slots=True)
-class Contact:
-    name: str  # empty for an address given to join through
-    host: str
-    port: int
-    light: bool = False  # it only asks whether the peer is there, and carries no digest
-
-
-@dataclass(frozen=True, slots=True)
-class Orders:
-    probes: list[Probe]
-    contacts: list[Contact]
 
 
 class Peer:
@@ -87,18 +60,12 @@ class Peer:
         self.gossip = Gossip(self.membership, self.targets, self.rejected, rng)
         self.accuracy = Accuracy(config, self.directory, self.samples, now)
         self.scores = self.accuracy.unreported
-        self._rng = rng
         self._now = now
         self._eager_since = 0
         self._stirred = (0, 0)
-        self._last_probed: int | None = None
-        self._to_tell: dict[int, Told] = {}
-        self._to_call: deque[int] = deque(maxlen=4)
-        self._busy: dict[int, int] = {}  # row -> the tick at which an unfinished exchange began
-        self._doubts_sent: dict[int, list[wire.Doubt]] = {}
+        self._calls = Calls(config, self.membership, self.watch, rng)
         self._hosts: tuple[int, set[str]] = (-1, set())
         self.membership.on_move.append(self._moved)
-        self.membership.on_depart.append(self._departed)
 
     @property
     def alone(self) -> bool:
@@ -113,7 +80,7 @@ class Peer:
         self.ticks += 1
         self._now = now
         rival = self.identity.tick()
-        contacts = [_contact(rival, light=True)] if rival else []
+        contacts = [Contact.at(rival, light=True)] if rival else []
         if self.identity.yielding or self.identity.card.state == LEFT:
             return Orders([], contacts)
         self.membership.tick(patience=1 + 4 * self.watch.loss)
@@ -122,7 +89,7 @@ class Peer:
         self.gossip.tick()
         self.targets.tick()
         self.learner.tick(now, self.eager)
-        contacts += self._contacts()
+        contacts += self._calls.due(self.ticks)
         return Orders(self._probes(now), contacts)
 
     def probed(self, probe: Probe, rtt_ms: float | None, now: float) -> None:
@@ -140,12 +107,12 @@ class Peer:
         if rtt_ms is None:
             self.neighbors.probed(row, answered=False, again=False)
             if row not in self.samples.filters:
-                self._to_tell[row] = Told(None)  # so that it spends no probes on this pair either
+                self._calls.to_tell[row] = Told(None)  # so that it spends no probes on this pair either
             return
         held_out = self.accuracy.probed(row, rtt_ms, now)
         confirmed = self.samples.add(row, OUTGOING, rtt_ms, now)
         self.neighbors.probed(row, answered=True, again=not confirmed)
-        self._to_tell[row] = Told(rtt_ms, held_out)
+        self._calls.to_tell[row] = Told(rtt_ms, held_out)
 
     def request(self, contact: Contact, now: float) -> bytes:
         row = self._row_at(contact)
@@ -153,8 +120,8 @@ class Peer:
         message = self._message(row, contact.host, introduce, publish=not contact.light, now=now)
         message.call_me = self.identity.wants_call
         if row is not None:
-            message.told = self._to_tell.pop(row, None)
-            message.doubts = self._doubts_sent[row] = self.watch.doubts_for(row)
+            message.told = self._calls.to_tell.pop(row, None)
+            message.doubts = self.watch.doubts_for(row)
         if not contact.light:
             message.digest = self.gossip.digest(self.ticks, self.eager)
         return wire.encode(message)
@@ -181,7 +148,7 @@ class Peer:
             if request.told and meant_for_me:
                 self._take_told(row, request.told, now)
             if request.call_me:
-                self._to_call.append(row)
+                self._calls.to_call_back.append(row)
 
         held = request.you if meant_for_me else Held("")
         introduce = held.incarnation != self.identity.card.incarnation
@@ -219,17 +186,15 @@ class Peer:
         if contact.name and member_id(contact.name) != member_id(reply.sender.name):
             self.failed(contact, now)  # another member has that address now
         if row is not None:
-            self._busy.pop(row, None)
+            self._calls.finished(row)
             self.watch.heard(row, called=True)
-            self.watch.passed(self._doubts_sent.pop(row, []))
 
     def failed(self, contact: Contact, now: float) -> None:
         """An exchange did not complete."""
         if contact.name and member_id(contact.name) == self.directory.ids.item(SELF):
             self.identity.rival_is_gone()
         elif (row := self._row_at(contact)) is not None:
-            self._busy.pop(row, None)
-            self._doubts_sent.pop(row, None)
+            self._calls.finished(row)
             self.watch.failed(row)
 
     def leave(self, now: float) -> list[Contact]:
@@ -237,9 +202,7 @@ class Peer:
         if self.identity.yielding:
             return []
         self.identity.revise(state=LEFT)
-        rows = self._reachable()
-        chosen = self._rng.sample(rows, min(FAREWELLS, len(rows)))
-        return [_contact(self.directory.cards[row], light=True) for row in chosen]
+        return self._calls.farewells()
 
     def set_tags(self, tags: Mapping[str, str]) -> None:
         try:
@@ -267,51 +230,18 @@ class Peer:
 
     def _probes(self, now: float) -> list[Probe]:
         if (row := self.targets.choose()) is not None:
-            self._last_probed = None
+            self._calls.last_probed = None
             return [Probe(self.directory.cards[row].name, "", 0, target=True)]
-        row = self._last_probed = self.neighbors.choose(now)
+        row = self._calls.last_probed = self.neighbors.choose(now)
         if row is None:
             return []
         card = self.directory.cards[row]
         return [Probe(card.name, card.host, card.port)]
 
-    def _contacts(self) -> list[Contact]:
-        directory = self.directory
-        partner = next(iter(self._to_tell), self._last_probed)
-        if partner is None or partner in self._busy or not directory.callable[partner]:
-            self._to_tell.pop(partner or SELF, None)
-            partner = self._anyone()
-        rows = [] if partner is None else [partner]
-        self._busy.update(dict.fromkeys(rows, self.ticks))
-        rows += self.watch.due(MAX_CHECKS, self._busy)
-        if self._to_call:
-            rows.append(self._to_call.popleft())
-        contacts = [_contact(directory.cards[row], light=row != partner) for row in dict.fromkeys(rows)]
-        self._busy.update(dict.fromkeys(rows, self.ticks))
-        if self.ticks % ROAM_EVERY_TICKS == 0 or partner is None:
-            dead = self.membership.dead_cards()
-            if dead and (partner is None or self._rng.random() < 0.5):
-                contacts.append(_contact(self._rng.choice(dead), light=partner is not None))
-            elif (row := self._anyone()) is not None:
-                contacts.append(_contact(directory.cards[row], light=True))
-        return [contact for contact in contacts if contact.host]
-
-    def _reachable(self) -> list[int]:
-        return [row for row in np.flatnonzero(self.directory.callable).tolist() if row not in self.watch.cut]
-
-    def _anyone(self) -> int | None:
-        rows = np.flatnonzero(self.directory.callable)
-        for _ in range(min(len(rows), 4)):
-            row: int = rows.item(self._rng.randrange(len(rows)))
-            if row not in self._busy and row not in self.watch.cut:
-                return row
-        return None
-
     def _keep_house(self, now: float) -> None:
         directory, interval_s = self.directory, self.config.interval_s
         self.samples.expire(now - MEMORY_TICKS * interval_s)
         self.accuracy.expire(now)
-        self._busy = {row: tick for row, tick in self._busy.items() if (self.ticks - tick) * interval_s < 30}
         stirred = (self.samples.shifts, self.watch.cut_changes // 8)
         if stirred != self._stirred or self.samples.volatility > RESTLESS_VOLATILITY:
             self._stirred, self._eager_since = stirred, self.ticks
@@ -394,15 +324,6 @@ class Peer:
     def _moved(self, row: int) -> None:
         """A name at a new address is another host: nothing learned about the old one holds."""
         self.samples.forget(row)
-        self._to_tell.pop(row, None)
         self.directory.steady_since[row] = self._now
         self.directory.traits[row] = 0
         self.neighbors.welcome(row)
-
-    def _departed(self, row: int) -> None:
-        self._to_tell.pop(row, None)
-        self._doubts_sent.pop(row, None)
-
-
-def _contact(card: Card, *, light: bool) -> Contact:
-    return Contact(card.name, card.host, card.port, light)

@@ -6,6 +6,7 @@ gets through to a member that stays alive, the pair is cut.
 """
 
 from collections import deque
+from collections.abc import Container
 
 from dmfpeer.core.cards import ALIVE
 from dmfpeer.core.directory import SELF, Directory
@@ -36,6 +37,7 @@ class Watch:
         self._silent: set[int] = set()  # the last probe went unanswered
         self._to_check: dict[int, Doubt] = {}
         self._to_pass: dict[int, Doubt] = {}
+        self._passing: dict[int, list[Doubt]] = {}  # by the witness of an unfinished exchange
         self._retries: deque[int] = deque()
         self._cut_retry_in = 0
         self._failures_in_a_row = 0
@@ -59,6 +61,8 @@ class Watch:
 
     def heard(self, row: int, *, called: bool) -> None:
         """An exchange with the member worked. `called` is whether this peer began it."""
+        for doubt in self._passing.pop(row, ()) if called else ():
+            self._to_pass.pop(self._directory.row_of.get(doubt.id, SELF), None)
         self.forget(row)
         self._failures_in_a_row = 0
         self._membership.end_isolation()
@@ -66,6 +70,7 @@ class Watch:
             self.loss *= 1 - LOSS_GAIN
 
     def failed(self, row: int) -> None:
+        self._passing.pop(row, None)
         if not self._directory.callable[row]:
             return
         failures = self._failures[row] = self._failures.get(row, 0) + 1
@@ -98,13 +103,10 @@ class Watch:
             return []
         witness = self._directory.ids.item(row)
         fresh = [d for d in self._to_pass.values() if witness != d.id and witness not in d.observers]
-        return fresh[-DOUBTS_PER_MESSAGE:]
+        self._passing[row] = fresh[-DOUBTS_PER_MESSAGE:]
+        return self._passing[row]
 
-    def passed(self, doubts: list[Doubt]) -> None:
-        for doubt in doubts:
-            self._to_pass.pop(self._directory.row_of.get(doubt.id, SELF), None)
-
-    def due(self, most: int, busy: dict[int, int]) -> list[int]:
+    def due(self, most: int, busy: Container[int]) -> list[int]:
         """Members to try this tick: others' doubts first, then this peer's own failures, then a cut."""
         rows = [row for row in self._to_check if row not in busy][:most]
         while self._retries and len(rows) < most:

@@ -13,7 +13,8 @@ from aiohttp import web
 from yarl import URL
 
 from dmfpeer.core import limits
-from dmfpeer.core.peer import Contact, Peer
+from dmfpeer.core.orders import Contact
+from dmfpeer.core.peer import Peer
 from dmfpeer.core.wire import PeerError
 from dmfpeer.daemon import sealing
 from dmfpeer.daemon.address import Address, family_of, unmapped

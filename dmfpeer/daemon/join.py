@@ -4,7 +4,8 @@ import logging
 import random
 from dataclasses import dataclass
 
-from dmfpeer.core.peer import Contact, Peer
+from dmfpeer.core.orders import Contact
+from dmfpeer.core.peer import Peer
 from dmfpeer.daemon.address import Address
 from dmfpeer.daemon.exchange import ExchangeClient
 from dmfpeer.daemon.resolver import Resolver

@@ -13,7 +13,8 @@ from typing import Any
 from dmfpeer import __version__
 from dmfpeer.core import snapshot, status
 from dmfpeer.core.answers import Answers
-from dmfpeer.core.peer import Contact, Peer, Probe
+from dmfpeer.core.orders import Contact, Probe
+from dmfpeer.core.peer import Peer
 from dmfpeer.daemon.address import Address, family_of
 from dmfpeer.daemon.counters import Counters
 from dmfpeer.daemon.echo import Echo

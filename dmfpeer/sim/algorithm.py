@@ -19,6 +19,7 @@ class Outcome:
     bytes_sent: NDArray[np.int64]  # each host's total so far
     low_ms: NDArray[np.float64] | None = None  # the 90% interval, where the algorithm has one
     high_ms: NDArray[np.float64] | None = None
+    age_s: NDArray[np.float64] | None = None  # of each answer
 
 
 class Algorithm(Protocol):

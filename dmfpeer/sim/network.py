@@ -12,7 +12,8 @@ from dmfpeer.core.answers import Answers
 from dmfpeer.core.cards import member_id, target_id
 from dmfpeer.core.config import PeerConfig
 from dmfpeer.core.directory import SELF
-from dmfpeer.core.peer import Contact, Peer, Probe
+from dmfpeer.core.orders import Contact, Probe
+from dmfpeer.core.peer import Peer
 from dmfpeer.core.wire import PeerError
 from dmfpeer.sim.algorithm import Outcome
 from dmfpeer.sim.links import Links
@@ -127,7 +128,7 @@ class Mesh:
 
     def outcome(self) -> Outcome:
         hosts = self.links.hosts
-        predicted, answered, low, high = np.full((4, hosts, hosts), np.nan)
+        predicted, answered, low, high, age = np.full((5, hosts, hosts), np.nan)
         ids = [(target_id if host in self._targets else member_id)(self.name(host)) for host in range(hosts)]
         for host, peer in self.peers.items():
             rows = np.array([peer.directory.row_of.get(host_id, -1) for host_id in ids])
@@ -135,9 +136,10 @@ class Mesh:
             found = Answers(peer).distances(SELF, rows[known], self.now)
             predicted[host, known], answered[host, known] = found.predicted_ms, found.rtt_ms
             low[host, known], high[host, known] = found.low_ms, found.high_ms
-        for matrix in (predicted, answered, low, high):
+            age[host, known] = found.age_s
+        for matrix in (predicted, answered, low, high, age):
             np.fill_diagonal(matrix, 0)
-        return Outcome(predicted, answered, np.array(self.bytes_sent), low, high)
+        return Outcome(predicted, answered, np.array(self.bytes_sent), low, high, age)
 
     def _probe(self, host: int, probe: Probe) -> None:
         other = int(probe.name.removeprefix("host-")) if probe.target else self._at.get(probe.host)

@@ -11,7 +11,8 @@ from dmfpeer.core.answers import Answers
 from dmfpeer.core.cards import member_id
 from dmfpeer.core.config import PeerConfig
 from dmfpeer.core.directory import SELF
-from dmfpeer.core.peer import Contact, Peer, Probe
+from dmfpeer.core.orders import Contact, Probe
+from dmfpeer.core.peer import Peer
 from dmfpeer.core.snapshot import restore, snapshot
 from dmfpeer.core.status import Gauges
 from dmfpeer.core.wire import PeerError

@@ -7,7 +7,7 @@ import pytest
 
 from dmfpeer.core import limits
 from dmfpeer.core.membership import TOMBSTONE_TICKS
-from dmfpeer.core.peer import Contact
+from dmfpeer.core.orders import Contact
 from dmfpeer.sim.links import Conditions
 from tests.core.fleet import Fleet
 

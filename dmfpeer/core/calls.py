@@ -1,0 +1,80 @@
+"""Whom to exchange with in a tick.
+
+The ordinary exchange goes to the neighbor probed last, which so learns the result. Lighter ones check on
+members that are in doubt, and now and then on any member, dead ones included.
+"""
+
+import random
+from collections import deque
+
+from dmfpeer.core.config import PeerConfig
+from dmfpeer.core.directory import SELF
+from dmfpeer.core.membership import Membership
+from dmfpeer.core.orders import Contact
+from dmfpeer.core.watch import Watch
+from dmfpeer.core.wire import Told
+
+# Exchanges in a tick, beyond the ordinary one, that check on members.
+MAX_CHECKS = 2
+# This often, one more exchange goes to a dead member or to any live one, so that nobody goes unwatched.
+ROAM_EVERY_TICKS = 10
+# An exchange whose end the driver never reported counts as over after this long.
+ABANDONED_S = 30
+FAREWELLS = 4
+
+
+class Calls:
+    def __init__(self, config: PeerConfig, membership: Membership, watch: Watch, rng: random.Random) -> None:
+        self.last_probed: int | None = None
+        self.to_tell: dict[int, Told] = {}
+        self.to_call_back: deque[int] = deque(maxlen=4)
+        self._abandoned_ticks = ABANDONED_S / config.interval_s
+        self._membership = membership
+        self._directory = membership.directory
+        self._watch = watch
+        self._rng = rng
+        self._busy: dict[int, int] = {}  # row -> the tick at which an unfinished exchange began
+        membership.on_depart.append(self.forget)
+        membership.on_move.append(self.forget)
+
+    def forget(self, row: int) -> None:
+        self.to_tell.pop(row, None)
+        self.finished(row)
+
+    def finished(self, row: int) -> None:
+        self._busy.pop(row, None)
+
+    def due(self, tick: int) -> list[Contact]:
+        cards = self._directory.cards
+        self._busy = {row: began for row, began in self._busy.items() if tick - began < self._abandoned_ticks}
+        partner = next(iter(self.to_tell), self.last_probed)
+        if partner is None or partner in self._busy or not self._directory.callable[partner]:
+            self.to_tell.pop(partner or SELF, None)
+            partner = self._anyone()
+        rows = [] if partner is None else [partner]
+        rows += self._watch.due(MAX_CHECKS, {*self._busy, *rows})
+        if self.to_call_back:
+            rows.append(self.to_call_back.popleft())
+        begun = dict.fromkeys(rows, tick)
+        self._busy |= begun
+        contacts = [Contact.at(cards[row], light=row != partner) for row in begun]
+        if tick % ROAM_EVERY_TICKS == 0 or partner is None:
+            dead = self._membership.dead_cards()
+            if dead and (partner is None or self._rng.random() < 0.5):
+                contacts.append(Contact.at(self._rng.choice(dead), light=partner is not None))
+            elif (row := self._anyone()) is not None:
+                contacts.append(Contact.at(cards[row], light=True))
+        return [contact for contact in contacts if contact.host]
+
+    def farewells(self) -> list[Contact]:
+        rows = [row for row in self._directory.callable.nonzero()[0].tolist() if row not in self._watch.cut]
+        chosen = self._rng.sample(rows, min(FAREWELLS, len(rows)))
+        return [Contact.at(self._directory.cards[row], light=True) for row in chosen]
+
+    def _anyone(self) -> int | None:
+        rows = self._directory.callable.nonzero()[0]
+        for _ in range(min(len(rows), 4)):
+            row: int = rows.item(self._rng.randrange(len(rows)))
+            if row not in self._busy and row not in self._watch.cut:
+                return row
+        return None

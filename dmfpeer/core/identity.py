@@ -31,6 +31,7 @@ class Identity:
         self._votes = ("", 0)
         self._ticks = 0
         self._uncalled = 0
+        self._ever_called = False
         self._rival: Card | None = None  # a card with this name and another address
         self._rival_check_at = 0
         self._rival_misses = 0
@@ -63,7 +64,8 @@ class Identity:
         if elsewhere and card.state <= SUSPECT:
             self._rival = card  # this peer's former life, or another host: asking there settles it
         elif not self.yielding:
-            unreachable = card.state == SUSPECT and self._uncalled >= ASK_AFTER
+            # A peer that has been called before is more likely behind a partition than behind a firewall.
+            unreachable = card.state == SUSPECT and self._uncalled >= ASK_AFTER and not self._ever_called
             self.revise(card.incarnation, state=ALIVE, outward_only=own.outward_only or unreachable)
 
     def seen_as(self, host: str, *, dialed: bool) -> None:
@@ -93,6 +95,7 @@ class Identity:
 
     def was_called(self) -> None:
         self._uncalled = 0
+        self._ever_called = True
         if self.card.outward_only:
             self.revise(outward_only=False)
 

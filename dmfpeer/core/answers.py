@@ -214,9 +214,8 @@ class Answers:
         """True for at least every pair that `_observed` knows something of."""
         directory = self.directory
         peers = directory.links
-        maybe: NDArray[np.bool_]
         if isinstance(a, int):
-            hosts = directory.down | directory.down[a]
+            hosts: NDArray[np.bool_] = directory.down | directory.down[a]
             if a == SELF:
                 hosts |= (directory.tried_at > NEVER) | (directory.measured_at > NEVER)
                 hosts |= directory.state == TARGET
@@ -225,12 +224,12 @@ class Answers:
             hosts[np.flatnonzero(peers == directory.ids.item(a) >> 32) // records.LINKS] = True
             if directory.notes:
                 hosts[self._noted_with(a)] = True
-            maybe = hosts[b]
-            return maybe
+            return hosts.take(b)
         short_ids = (directory.ids >> 32).astype(np.uint32)
         noted = np.zeros(len(short_ids), bool)
         noted[list(directory.notes)] = True
-        maybe = (a == b) | (a == SELF) | (b == SELF) | directory.down[a] | directory.down[b]
+        maybe: NDArray[np.bool_] = directory.down[a] | directory.down[b]
+        maybe |= (a == b) | (a == SELF) | (b == SELF)
         for reporter, other in ((a, b), (b, a)):
             maybe |= noted[reporter] | (peers[reporter] == short_ids[other, None]).any(axis=1)
         return maybe

@@ -10,6 +10,7 @@ from dmfpeer.core.cards import ALIVE, FREE, STATE_NAMES, TARGET
 from dmfpeer.core.directory import SELF, Rows
 from dmfpeer.core.peer import Peer
 from dmfpeer.core.records import WIDTH
+from dmfpeer.model.update import SPARSE
 from dmfpeer.model.vectors import MODEL_ID, RANK
 
 
@@ -61,6 +62,8 @@ def status(peer: Peer, now: float) -> dict[str, Any]:
     directory, fit = peer.directory, peer.learner.fit
     errors = sorted(error for error, _ in peer.accuracy.recent)
     covered = Counter(inside for _, inside in peer.accuracy.recent)
+    # Where most pairs are measured, intervals are sized for those, and a left-out pair is no test of them.
+    sparse = len(peer.samples.filters) <= (1 - SPARSE) * (peer.membership.live - 1)
 
     def names(rows: Any) -> list[str]:
         return sorted(directory.cards[row].name for row in rows)
@@ -94,7 +97,7 @@ def status(peer: Peer, now: float) -> dict[str, Any]:
             "samples": len(errors),
             "median_relative_error": round(errors[len(errors) // 2], 4) if errors else None,
             "p90_relative_error": round(errors[len(errors) * 9 // 10], 4) if errors else None,
-            "interval_coverage": round(covered[True] / len(errors), 4) if errors else None,
+            "interval_coverage": round(covered[True] / len(errors), 4) if errors and sparse else None,
         },
     }
 

@@ -44,8 +44,10 @@ export function showStatus({ name, version, members, measured, accuracy, problem
   // A small cluster gives the model little to learn from, and has little need of it.
   const unused = measured.length >= members.alive - 1 ? "; this peer's own RTTs are all measured" : "";
   fill("error-note", enough ? `90th percentile ${percent(p90_relative_error)}${unused}` : waiting);
-  fill("coverage", enough ? percent(interval_coverage, 0) : "–");
-  fill("coverage-note", enough ? `of the last ${samples} held-out measurements` : waiting);
+  const scored = interval_coverage !== null;
+  const basis = scored ? `of the last ${samples} held-out measurements` : "not scored: most pairs are measured";
+  fill("coverage", enough && scored ? percent(interval_coverage, 0) : "–");
+  fill("coverage-note", enough ? basis : waiting);
 }
 
 export function showPeers(peers) {

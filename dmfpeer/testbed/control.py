@@ -54,8 +54,11 @@ def request(name: str, action: str, **arguments: Any) -> Any:
                 f"no testbed {name!r} is running: start one with 'dmfpeer testbed start --keep', "
                 "or for Compose put 'docker compose exec testbed' before this command"
             )
-        connection.sendall(json.dumps({"action": action, **arguments}).encode() + b"\n")
-        reply = _receive(connection)
+        try:
+            connection.sendall(json.dumps({"action": action, **arguments}).encode() + b"\n")
+            reply = _receive(connection)
+        except ConnectionError:
+            reply = {}
     if "error" in reply:
         raise (InputError if reply["input"] else DmfpeerError)(reply["error"])
     if not reply and action != "stop":

@@ -37,6 +37,7 @@ _COLUMNS: dict[str, tuple[Any, tuple[int, ...], float]] = {
     "steady_since": (np.float64, (), NEVER),
     "rtt_ms": (np.float32, (2,), np.nan),
     "measured_at": (np.float64, (), NEVER),
+    "unrest": (np.float64, (), 0),
     "tried_at": (np.float64, (), NEVER),
 }
 
@@ -57,6 +58,7 @@ class Directory:
     steady_since: NDArray[np.float64]  # measurements of the host from before this time are void
     rtt_ms: NDArray[np.float32]  # filtered, from this peer and to it
     measured_at: NDArray[np.float64]
+    unrest: NDArray[np.float64]  # the peer's running total of it, when the pair was measured
     tried_at: NDArray[np.float64]  # last probe by either end, answered or not
 
     def __init__(self, own: Card, directed: bool = False) -> None:

@@ -97,7 +97,7 @@ class Learner:
             if not len(rtt_ms) and not eventful and not self._targets.own_reports(now):
                 return
             self.fit = first_fit(quantile(rtt_ms, 0.5) if len(rtt_ms) else 1.0, self._seed)
-        fit = self.fit = self._step(self.fit, measured, now)
+        fit = self.fit = self._step(self.fit, measured)
         young = fit.steps < YOUNG_STEPS or self._ticks < self._shifted_until
         self._consider_publishing(fit, measured, now, eventful)
         quiet = self._ticks - self._published_tick > QUIET_EVERY
@@ -105,7 +105,7 @@ class Learner:
             1 if young else QUIET_EVERY if quiet else EAGER_EVERY if eager else SETTLED_EVERY
         )
 
-    def _step(self, fit: Fit, measured: Rows, now: float) -> Fit:
+    def _step(self, fit: Fit, measured: Rows) -> Fit:
         directory, samples = self._directory, self._samples
         usable = directory.traits[:, records.TYPICAL] > 0
         usable[list(samples.held_out)] = False
@@ -113,14 +113,13 @@ class Learner:
         if not len(rows):
             return fit
         traits = directory.traits.take(rows, axis=0).astype(np.float64)
-        rounds = (now - directory.measured_at[rows]) / (self._config.interval_s * self._config.neighbors)
         evidence = Evidence(
             rtt_ms=directory.rtt_ms.take(rows, axis=0).T.astype(np.float64, order="C"),
             vectors=directory.vectors.take(rows, axis=0),
             spreads=traits[:, records.SPREAD],
             deviations=traits[:, records.DEVIATION],
             widths=traits[:, records.WIDTH],
-            drift=samples.volatility * rounds,
+            drift=samples.drift(rows),
             unmeasured=max(1 - (len(rows) + len(samples.held_out)) / max(self._membership.live - 1, 1), 0),
         )
         enough = min(

@@ -38,6 +38,8 @@ LANDMARKS, MAX_CANDIDATES = 32, 2048
 # A member's chance to be drawn grows with a power of the doubt about it: how unsure its vectors are beside
 # the usual, and more if its intervals are ERRATIC_WIDTHS times the usual, since only measuring helps there.
 ERRATIC_WIDTHS = 3.5
+# A remembered RTT is measured again once it is expected to be off by this mean square share.
+STALE_DRIFT = 0.004
 # The nearest few neighbors keep their places.
 KEPT_NEAREST = 4
 # Probes in a row that go unanswered before a neighbor loses its place.
@@ -115,6 +117,8 @@ class Neighbors:
             row = self._new(now)
         elif row is None and self._ticks >= self._near_due and self._is_full():
             row = self._search_on(now)
+        elif row is None and self._samples.unrest > STALE_DRIFT and self._ticks % 2:
+            row = self._outdated(now)
         while row is None and self.timeouts:
             rows = self.rows()
             row = rows.item(directory.tried_at[rows].argmin())
@@ -171,6 +175,17 @@ class Neighbors:
         self._near_due = self._ticks + GUIDED_EVERY_TICKS
         self._rotation_due -= 1
         return self.adopt(row)
+
+    def _outdated(self, now: float) -> int | None:
+        """A former neighbor whose remembered RTT is in doubt, because other paths have changed since."""
+        directory = self._directory
+        former = self._candidates(now)[0]
+        former = former[(directory.measured_at[former] > NEVER) & (self._samples.drift(former) > STALE_DRIFT)]
+        if not len(former):
+            return None
+        row: int = former.item(directory.tried_at[former].argmin())
+        overdue = directory.tried_at[row] < directory.tried_at[self.rows()].min(initial=np.inf)
+        return self.adopt(row) if overdue else None
 
     def _candidates(self, now: float) -> tuple[Rows, Rows]:
         """The members that could become neighbors, and those of them that neither end has probed."""

@@ -53,7 +53,7 @@ class Peer:
         self.membership = Membership(self.directory, self.rejected)
         self.identity = Identity(self.membership, rng.getrandbits(31))
         self.watch = Watch(self.membership)
-        self.samples = Samples(self.directory, config.directed)
+        self.samples = Samples(config, self.directory)
         self.targets = Targets(config, self.membership, self.samples)
         self.neighbors = Neighbors(config, self.membership, self.samples, self.watch, rng)
         self.learner = Learner(config, self.membership, self.samples, self.watch, self.targets, rng)
@@ -86,6 +86,7 @@ class Peer:
         self.membership.tick(patience=1 + 4 * self.watch.loss)
         if self.ticks % HOUSEKEEPING_TICKS == 0:
             self._keep_house(now)
+        self.samples.tick()
         self.gossip.tick()
         self.targets.tick()
         self.learner.tick(now, self.eager)

@@ -5,8 +5,10 @@ import statistics
 import numpy as np
 
 from dmfpeer.core import limits, records
-from dmfpeer.core.directory import NEVER, SELF, Directory
+from dmfpeer.core.config import PeerConfig
+from dmfpeer.core.directory import NEVER, SELF, Directory, Rows
 from dmfpeer.model.filter import SampleFilter
+from dmfpeer.model.vectors import Floats
 
 OUTGOING, INCOMING = 0, 1
 # A measurement trains the vectors for this many ticks at most.
@@ -23,17 +25,25 @@ def is_rtt(rtt_ms: float) -> bool:
 
 
 class Samples:
-    def __init__(self, directory: Directory, directed: bool) -> None:
+    def __init__(self, config: PeerConfig, directory: Directory) -> None:
         self.filters: dict[int, SampleFilter] = {}
         self.held_out: dict[int, float] = {}  # row -> since when it is left out of the fit
         self.volatility = 0.0  # mean square of the relative change from one measurement of a path to the next
+        self.unrest = 0.0  # volatility summed over rounds of the neighbors
         self.shifts = 0
         self._directory = directory
-        self._directed = directed
-        self._incoming = {} if directed else self.filters
+        self._config = config
+        self._incoming = {} if config.directed else self.filters
         self._moved: dict[int, tuple[float, float, float]] = {}  # row -> change, sample, time
         self._wants_near = False
         directory.on_drop.append(self.forget)
+
+    def tick(self) -> None:
+        self.unrest += self.volatility / self._config.neighbors
+
+    def drift(self, rows: Rows) -> Floats:
+        """The mean square relative change to expect of these paths since they were measured."""
+        return self.unrest - self._directory.unrest[rows]
 
     def forget(self, row: int) -> None:
         for table in (self.filters, self._incoming, self.held_out, self._moved):
@@ -78,8 +88,9 @@ class Samples:
         return wanted
 
     def _keep(self, row: int, side: int, rtt_ms: float, now: float) -> None:
-        self._directory.rtt_ms[(row, side) if self._directed else row] = rtt_ms
+        self._directory.rtt_ms[(row, side) if self._config.directed else row] = rtt_ms
         self._directory.measured_at[row] = now
+        self._directory.unrest[row] = self.unrest
 
     def _watch_for_shift(self, row: int, rtt_ms: float, before: float, now: float) -> bool:
         """If the host's own link changed, move every measurement at once instead of one at a time."""

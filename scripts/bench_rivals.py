@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Run dmfpeer, Serf and Consul side by side, on the same hosts of one emulated network.
 
-    scripts/bench_rivals.py DATA/multicloud69.npz [--consul PATH]              # 8 minutes
+    scripts/bench_rivals.py DATA/multicloud69.npz [--consul PATH]              # 9 minutes
     scripts/bench_rivals.py DATA/multicloud69.npz --peers 16 --throughput     # 1.5 minutes
 
 The first records error over time, nearest-peer regret, CPU, memory, bytes and the time to notice a dead peer.

@@ -165,7 +165,7 @@ class Consul(System):
 
     name = "consul"
     HTTP_PORT = 8500
-    # Consul's manual asks for a probe timeout above the RTTs. It must stay within the probe interval of 1 s.
+    # The probe timeout should cover the RTTs, but must stay within the probe interval of 1 s.
     PROBE_TIMEOUT_MS = (500, 950)
 
     def __init__(self, network, program):

@@ -61,6 +61,11 @@ class Membership:
             return
         held = directory.cards[row]
         if card.precedence <= held.precedence or not card.host:
+            if card.incarnation == held.incarnation and (card.tags, card.metrics) != (
+                held.tags,
+                held.metrics,
+            ):
+                self.spread(row)  # two lives used one incarnation; the member settles it once it hears
             return
         if card.state == DEAD and held.state <= SUSPECT:
             # Hearsay from the far side of a healed partition is wrong, so the member gets time to answer.

@@ -187,6 +187,7 @@ class Peer:
         if contact.name and member_id(contact.name) != member_id(reply.sender.name):
             self.failed(contact, now)  # another member has that address now
         if row is not None:
+            self.directory.introduced[row] = reply.you.incarnation == self.identity.card.incarnation
             self._calls.finished(row)
             self.watch.heard(row, called=True)
 
@@ -306,9 +307,7 @@ class Peer:
             return None
         if message.you.id == own_id:
             self.learner.outbid(message.you.version)
-            held = message.you.incarnation
-            directory.introduced[row] = held == self.identity.card.incarnation
-        else:
+        if message.you.id != own_id or message.you.incarnation != self.identity.card.incarnation:
             directory.introduced[row] = False
         if message.model != MODEL_ID:
             self.rejected["other_model"] += 1

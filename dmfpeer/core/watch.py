@@ -15,6 +15,7 @@ from dmfpeer.core.wire import Doubt
 
 # Failed exchanges in a row, with no probe answered, that make a pair cut.
 CUT_FAILURES = 4
+DOUBT_EVERY_FAILURES = 5
 # Observers needed for a suspicion. A peer that fails often is a poor witness, and asks for up to the most.
 FEWEST_OBSERVERS, MOST_OBSERVERS, OBSERVERS_PER_LOSS = 2, 10, 30
 # Weight of one exchange in the running share of failures.
@@ -76,7 +77,8 @@ class Watch:
         failures = self._failures[row] = self._failures.get(row, 0) + 1
         self._failures_in_a_row += 1
         doubt = self._to_check.pop(row, None)
-        if doubt or failures == 1:
+        # A doubt can get lost, and a member behind a cut can die: a lasting failure raises it again.
+        if doubt or failures % DOUBT_EVERY_FAILURES == 1:
             self._observe(row, doubt)
         if failures == 1:
             self.loss += LOSS_GAIN * (1 - self.loss)

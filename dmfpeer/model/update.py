@@ -16,11 +16,12 @@ from dmfpeer.model.vectors import LEARNED, RANK, Floats, Vectors
 STEP = 0.7
 # Bounds of a host's spread, the scale of its ordinary residuals.
 MIN_SPREAD, MAX_SPREAD = 0.01, 0.25
-SPREAD_PER_MEDIAN = 1.8
+# It follows the median residual, or the 80th percentile if a whole group of paths is misfitted.
+SPREAD_PER_MEDIAN, SPREAD_PER_Q80 = 1.8, 0.5
 # No route explains a residual this large: the other host is faulty, and its weight falls to nothing.
 FAULTY_RESIDUAL = 1.5
-# With most residuals this large, the fit itself is wrong. A robust loss would cling to it, so it starts over.
-HOPELESS_RESIDUAL = 0.8
+# A path under this share of the typical RTT leads to a host of the same site.
+MATE_SHARE = 0.05
 # A young fit is tolerant and lightly bound, or it would call half of its data outliers. This much of that
 # is left after each step.
 YOUTH_DECAY = 0.9
@@ -45,7 +46,7 @@ SPARSE, LEAST_RESTRAINT = 0.35, 0.05
 # Members are chosen for measuring by this power of the doubt about them, up to MAX_DOUBT times the usual.
 DOUBT_POWER, MAX_DOUBT = 2.5, 5.0
 # An unmeasured pair misses by a little more than a left-out one: its other end's vectors may be stale.
-WIDTH_MARGIN = 1.05
+WIDTH_MARGIN = 1.09
 MAX_LEVERAGE, MAX_WIDTH_RATIO = 0.8, 10.0
 MIN_WIDTH, MAX_WIDTH = 0.02, 4.0
 
@@ -112,14 +113,17 @@ def improve(fit: Fit, evidence: Evidence, seed: Floats) -> Fit:
     columns = evidence.vectors.T.astype(np.float64, order="C")
     features = columns[_FEATURES]  # (2, RANK + 1, m)
     goal = np.sqrt(rtt_ms) - columns[_OFFSETS]
-    size = np.abs(goal - (fit.learned[:, None] @ features)[:, 0]) / unit  # of each residual
-    usual_size = quantile(size[known], 0.5)
-    if fit.steps >= 2 * TRAINED_STEPS and usual_size > HOPELESS_RESIDUAL < quantile(size[known], 0.3):
-        return first_fit(typical_ms, seed)
-    spread = min(max(SPREAD_PER_MEDIAN * usual_size, MIN_SPREAD, 0.1 * youth), MAX_SPREAD)
+    excess = (fit.learned[:, None] @ features)[:, 0] - goal
+    size = np.abs(excess) / unit
+    ordered = np.sort(size[known])
+    scale = max(
+        SPREAD_PER_MEDIAN * ordered[len(ordered) // 2], SPREAD_PER_Q80 * ordered[len(ordered) * 4 // 5]
+    )
+    spread = min(max(float(scale), MIN_SPREAD, 0.1 * youth), MAX_SPREAD)
+    # Where many residuals are far out, the fit is wrong and not they. A robust loss would cling to it.
+    tempered = size / max(scale / MAX_SPREAD, 1)
     variance = (spread**2 + evidence.spreads**2) / 2 + evidence.drift
-    trust = known * robust_weight(size, variance)
-    trust /= 1 + (size / (FAULTY_RESIDUAL + usual_size)) ** 4
+    trust = known * _trust(excess, tempered, variance, rtt_ms, typical_ms)
     weight = trust / (unit * unit)
 
     variances = np.zeros_like(seed) if fit.variances is None else fit.variances
@@ -151,6 +155,17 @@ def improve(fit: Fit, evidence: Evidence, seed: Floats) -> Fit:
         steps=fit.steps + 1,
         variances=variances,
     )
+
+
+def _trust(excess: Floats, size: Floats, variance: Floats, rtt_ms: Floats, typical_ms: float) -> Floats:
+    """The weight of each measurement, from how far the predicted root exceeds it."""
+    trust = robust_weight(size, variance) / (1 + (size / FAULTY_RESIDUAL) ** 4)
+    # The hosts of a remote site fit all their long paths by being far from everyone, each other included.
+    # The short paths that say otherwise are no outliers: they keep a steady pull, as under an absolute loss.
+    mates = (rtt_ms < MATE_SHARE * typical_ms) & (excess > np.sqrt(rtt_ms)) & (excess < 2.5 * typical_ms**0.5)
+    if mates.any():
+        trust = np.where(mates, np.maximum(trust, 1 / (variance + 2 * size * np.sqrt(variance))), trust)
+    return trust
 
 
 def _kin_prior(

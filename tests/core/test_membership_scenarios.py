@@ -212,6 +212,14 @@ def test_new_tags_reach_everyone():
     fleet.until(lambda: all(card in peer.directory.cards for peer in fleet.peers.values()), within=8)
 
 
+def test_tags_changed_across_a_quick_restart_without_state_reach_everyone():
+    fleet = Fleet(8).run(10)
+    peer = fleet.start(3, join=0, tags={"role": "db"})
+    fleet.until(
+        lambda: all(peer.identity.card in other.directory.cards for other in fleet.peers.values()), 10
+    )
+
+
 def test_a_peer_learns_its_address_from_the_first_exchange():
     fleet = Fleet(2)
     seed, joiner = (

@@ -38,7 +38,7 @@ def test_a_run_saves_what_it_scored_and_repeats_even_when_plotted(dmfpeer, tmp_p
     assert status == 0
     saved = np.load("run.npz")
     square = {"truth_ms", "predicted_ms", "answered_ms", "measured"}
-    square |= {"low_ms", "high_ms"} if algorithm == "dmfpeer" else set()
+    square |= {"low_ms", "high_ms", "age_s"} if algorithm == "dmfpeer" else set()
     assert {name for name in saved if saved[name].shape == (HOSTS, HOSTS)} == square
     assert saved["probes"].shape == saved["bytes_sent"].shape == (HOSTS,)
     pairs = ~np.eye(HOSTS, dtype=bool)

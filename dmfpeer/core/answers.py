@@ -152,9 +152,6 @@ class Answers:
                 rtt_ms[place] = observed[1]
         return rtt_ms
 
-    def row(self, a: int, columns: Rows, now: float) -> Distances:
-        return self.distances(a, columns, now)
-
     def nearest(self, a: int, limit: int, tags: Mapping[str, str], now: float) -> tuple[Rows, Distances]:
         """The live members that `a` is known or predicted to reach, nearest first."""
         rows = self.select(tags)

@@ -179,7 +179,7 @@ def _is_loopback(ip: str) -> bool:
 def _matrix_rows(answers: Answers, hosts: Hosts) -> Iterator[Distances]:
     for place, row in enumerate(hosts.rows.tolist()):
         gone = hosts.gone()
-        yield _blanked(answers.row(row, hosts.rows, time.monotonic()), gone | gone[place])
+        yield _blanked(answers.distances(row, hosts.rows, time.monotonic()), gone | gone[place])
 
 
 def _blanked(found: Distances, gone: NDArray[np.bool_]) -> Distances:

@@ -200,6 +200,9 @@ def test_scenario_27_two_peers_behind_a_gateway_that_answers_their_pings(mesh, n
     gateway, a = mesh.new_host(), mesh.start("a")
     near = mesh.start("near", f"--advertise={gateway}:7001", join=a)
     far = mesh.start("far", f"--advertise={gateway}:7002", join=a)
+    # Their own probes would bypass the gateway's delay, and tell `a` a second RTT for the same pair.
+    outward = f"ip saddr {{ {near.host}, {far.host} }} ip daddr {a.host}"
+    namespace.firewall("input", f"{outward} {DROP_PINGS}", f"{outward} udp dport {a.port} drop")
     with (
         Relay((gateway, 7001), (near.host, near.port), udp_delay_s=0.02),
         Relay((gateway, 7002), (far.host, far.port), udp_delay_s=0.15),

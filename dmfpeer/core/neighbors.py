@@ -40,6 +40,8 @@ LANDMARKS, MAX_CANDIDATES = 32, 2048
 ERRATIC_WIDTHS = 3.5
 # A remembered RTT is measured again once it is expected to be off by this mean square share.
 STALE_DRIFT = 0.004
+# With more cuts than this, each further one starts or prolongs a sweep of all members.
+SWEEP_CUTS, SWEEP_TICKS = 8, 30
 # The nearest few neighbors keep their places.
 KEPT_NEAREST = 4
 # Probes in a row that go unanswered before a neighbor loses its place.
@@ -64,6 +66,8 @@ class Neighbors:
         self._choices = 0
         self._near_best_ms = np.inf
         self._near_due = 0
+        self._cuts = 0
+        self._sweep_until = 0
         self._near_tries = 0.0
         self._rotation_due = 0.0
         # Places given up because probes get lost where exchanges do not. Only rotation refills them, or a
@@ -113,6 +117,8 @@ class Neighbors:
         self._near_tries = max(self._near_tries - 1 / NEAR_RETRY_TICKS, 0)
         directory = self._directory
         row = self._pressing()
+        if row is None:
+            row = self._sweep()
         if row is None and self._wants_new():
             row = self._new(now)
         elif row is None and self._ticks >= self._near_due and self._is_full():
@@ -147,6 +153,20 @@ class Neighbors:
             if self._usable(row) and directory.tried_at[row] == NEVER:
                 return self.adopt(row)
         return None
+
+    def _sweep(self) -> int | None:
+        """Many new cuts mean a firewall. Until they stop coming, try every member, longest untried first."""
+        directory, cut = self._directory, self._watch.cut
+        if len(cut) > max(self._cuts, SWEEP_CUTS):
+            self._sweep_until = self._ticks + SWEEP_TICKS
+        self._cuts = len(cut)
+        if self._ticks >= self._sweep_until:
+            return None
+        tried_at = np.where(directory.callable, directory.tried_at, np.inf)
+        tried_at[list(cut)] = np.inf
+        oldest = (tried_at == tried_at.min()).nonzero()[0]
+        row: int = oldest.item(self._rng.randrange(len(oldest)))
+        return self.adopt(row) if self._usable(row) else None
 
     def _is_full(self) -> bool:
         return len(self.timeouts) + self._forfeited >= self._config.neighbors

@@ -20,7 +20,7 @@ from dmfpeer.datasets.matrix import LatencyMatrix
 from dmfpeer.sim.links import Links
 from dmfpeer.sim.network import Mesh
 
-CLIENTS, PLACEMENTS = 5, 300
+CLIENTS, PLACEMENTS = 5, 2000
 PAIRS, WORTHWHILE = 4000, 0.8  # a detour is worthwhile at this share of the direct RTT
 TARGETS, PROBERS = 8, 16
 SMALL_CLUSTER = 32
@@ -56,7 +56,8 @@ class Run:
         for _ in range(PLACEMENTS):
             asked, *clients = self.rng.choice(self.members, 1 + CLIENTS, replace=False).tolist()
             answers, rows = self.ask(asked, *clients)
-            chosen = self.host(answers, place(answers, rows, objective, {}, 1, self.mesh.now)[0].row)
+            *_, best = place(answers, rows, answers.select({}), objective, 1, self.mesh.now)
+            chosen = self.host(answers, best[0].row)
             true_ms = self.truth_ms[np.ix_(clients, self.members)]
             costs = dict(rank_candidates(self.members, true_ms, objective, len(self.members)))
             if chosen in costs:

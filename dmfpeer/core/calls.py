@@ -21,12 +21,17 @@ ROAM_EVERY_TICKS = 10
 # An exchange whose end the driver never reported counts as over after this long.
 ABANDONED_S = 30
 FAREWELLS = 4
+# A peer that is called more often than this a tick says so, and its callers keep their next few results
+# for it to themselves, unless the path changes. The gain is the weight of one tick in the running rate.
+BUSY_CALLS, CALLS_GAIN, SPARED_RESULTS = 1.8, 0.05, 7
 
 
 class Calls:
     def __init__(self, config: PeerConfig, membership: Membership, watch: Watch, rng: random.Random) -> None:
         self.last_probed: int | None = None
         self.to_tell: dict[int, Told] = {}
+        self._spared: dict[int, int] = {}  # row -> results that it need not be told
+        self._called = 0.0
         self.to_call_back: deque[int] = deque(maxlen=4)
         self._abandoned_ticks = ABANDONED_S / config.interval_s
         self._membership = membership
@@ -37,8 +42,27 @@ class Calls:
         membership.on_depart.append(self.forget)
         membership.on_move.append(self.forget)
 
+    @property
+    def much_called(self) -> bool:
+        return self._called > BUSY_CALLS
+
+    def was_called(self) -> None:
+        self._called += CALLS_GAIN
+
+    def spare(self, row: int) -> None:
+        self._spared[row] = SPARED_RESULTS
+
+    def tell(self, row: int, told: Told, *, routine: bool) -> None:
+        left = self._spared.pop(row, 0)
+        if routine and left:
+            self._spared[row] = left - 1
+            self.last_probed = None
+        else:
+            self.to_tell[row] = told
+
     def forget(self, row: int) -> None:
         self.to_tell.pop(row, None)
+        self._spared.pop(row, None)
         self.finished(row)
 
     def finished(self, row: int) -> None:
@@ -46,6 +70,7 @@ class Calls:
 
     def due(self, tick: int) -> list[Contact]:
         cards = self._directory.cards
+        self._called *= 1 - CALLS_GAIN
         self._busy = {row: began for row, began in self._busy.items() if tick - began < self._abandoned_ticks}
         partner = next(iter(self.to_tell), self.last_probed)
         if partner is None or partner in self._busy or not self._directory.callable[partner]:

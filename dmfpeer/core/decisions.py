@@ -1,11 +1,11 @@
 """Choices made from distances: where to put a service, and which relay beats the direct path."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
 
-from dmfpeer.core.answers import Answers, Distance, smallest
+from dmfpeer.core.answers import PREDICTED, Answers, Distance, smallest
 from dmfpeer.core.directory import Rows
 from dmfpeer.model.vectors import Floats
 
@@ -14,6 +14,11 @@ OBJECTIVES = ("mean", "max", "quorum")
 
 # A relay is offered if its gain is this many times the combined reach of the three 90% intervals.
 SURE_ENOUGH = 0.5
+# The cheapest of many candidates tends to be one whose predictions are too low. So where an interval reaches
+# beyond this multiple of the RTT, this share of the excess counts as cost.
+SURE_REACH, DOUBT_SHARE = 1.1, 0.5
+# Intervals are dear, so they are worked out for only this many candidates beyond those asked for.
+RUNNERS_UP = 32
 
 
 class Candidate(NamedTuple):
@@ -29,17 +34,24 @@ class Relay(NamedTuple):
 
 
 def place(
-    answers: Answers,
-    clients: Sequence[int],
-    objective: Objective,
-    tags: Mapping[str, str],
-    limit: int,
-    now: float,
-) -> list[Candidate]:
-    """The best live members to serve the clients. `quorum` is the RTT within which a majority answers."""
-    rows = answers.select(tags)
-    rtt_ms = np.array([answers.rtts(client, rows, now) for client in dict.fromkeys(clients)])
-    return rank_candidates(rows, rtt_ms, objective, limit)
+    answers: Answers, clients: Sequence[int], rows: Rows, objective: Objective, limit: int, now: float
+) -> Iterator[list[Candidate]]:
+    """The best of `rows` to serve the clients. `quorum` is the RTT within which a majority answers.
+
+    The answer comes last. The empty lists before it are pauses, in which a daemon does its other work.
+    """
+    rtt_ms = np.empty((len(clients), len(rows)))
+    for at, client in enumerate(clients):
+        rtt_ms[at] = answers.rtts(client, rows, now)
+        yield []
+    rows = np.array([row for row, _ in rank_candidates(rows, rtt_ms, objective, limit + RUNNERS_UP)], np.intp)
+    rtt_ms = np.empty((len(clients), len(rows)))
+    for at, client in enumerate(clients):
+        found = answers.distances(client, rows, now)
+        excess_ms = np.maximum(found.high_ms - SURE_REACH * found.rtt_ms, 0)
+        rtt_ms[at] = found.rtt_ms + DOUBT_SHARE * excess_ms * (found.source == PREDICTED)
+        yield []
+    yield rank_candidates(rows, rtt_ms, objective, limit)
 
 
 def rank_candidates(rows: Rows, rtt_ms: Floats, objective: Objective, limit: int) -> list[Candidate]:

@@ -21,7 +21,7 @@ from dmfpeer.core.wire import NEIGHBOR_FLAG, PRECEDENCE_MASK, Digest, Note
 
 # Bytes that a request asks for in return: once settled, while eager, and at most. A new peer starts near
 # the most, and asks for half as much after START_TICKS.
-SETTLED_ROOM, EAGER_ROOM, MAX_ROOM = 1700, 6000, 60_000
+SETTLED_ROOM, EAGER_ROOM, MAX_ROOM = 1700, 6500, 60_000
 START_TICKS = 14
 # A digest lists a few members for each record that the reply can hold, so that there is a choice.
 MIN_DIGEST, MAX_DIGEST, ROOM_PER_ENTRY = 96, 1024, 40
@@ -34,6 +34,8 @@ NEIGHBOR_PRIORITY = 3
 PUSHES, PUSHED_PER_MESSAGE, MAX_PUSHED = 4, 2, 8
 
 _LAST_ID = 2**64 - 1
+_NEIGHBOR_FLAG = np.uint8(NEIGHBOR_FLAG)
+_PRIORITIES = np.where(np.arange(256) & NEIGHBOR_FLAG, NEIGHBOR_PRIORITY, 1).astype(np.int32)  # by flags
 
 
 class Gossip:
@@ -72,8 +74,7 @@ class Gossip:
 
         rows = rows[start:stop]
         shift = self._rng.getrandbits(5)  # two ids that share a tag now will not next time
-        flags = directory.precedence[rows]
-        flags[directory.measured_at[rows] > NEVER] |= NEIGHBOR_FLAG
+        flags = directory.precedence[rows] | (directory.measured_at[rows] > NEVER) * _NEIGHBOR_FLAG
         tags, versions = (ids[start:stop] >> shift).astype("<u2"), directory.version[rows].astype("<u2")
         return Digest(first, last, shift, tags.tobytes(), versions.tobytes(), flags.tobytes(), room)
 
@@ -109,8 +110,8 @@ class Gossip:
         held = directory.version[rows]
         need = (held.astype(np.uint16) - versions).view(np.int16).astype(np.int32)  # versions wrap
         need[versions == 0] = 2**15
-        need[flags >= NEIGHBOR_FLAG] *= NEIGHBOR_PRIORITY
-        need *= (held > 0) & live
+        need *= _PRIORITIES.take(flags)
+        need *= np.logical_and(held, live)
         need[left_out] = 0
         wanted = need.argsort()[: -2 - room // records.RECORD.itemsize : -1] if room > 0 else places[:0]
         chosen: list[int] = []
@@ -146,13 +147,13 @@ class Gossip:
         batch = np.frombuffer(packed, records.RECORD).take(list(newer.values()))
         sound = records.sound(batch)
         own_version = 0
-        if SELF in newer or not sound.all():
+        if SELF in newer or np.count_nonzero(sound) < len(sound):
             self._rejected["bad_record"] += int((~sound).sum())
             own_version = int(batch["version"][sound & (rows == SELF)].sum())
             sound &= rows != SELF
             rows, batch = rows[sound], batch[sound]
         numbers = directory.store(rows, batch, now)
-        for row in rows[numbers[:, records.URGENT] > 0][:PUSHED_PER_MESSAGE].tolist():
+        for row in rows.compress(numbers[:, records.URGENT] > 0)[:PUSHED_PER_MESSAGE].tolist():
             self._pushed.pop(row, None)
             self._pushed[row] = PUSHES
             if len(self._pushed) > MAX_PUSHED:

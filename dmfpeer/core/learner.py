@@ -8,6 +8,7 @@ from dmfpeer.core import limits, records
 from dmfpeer.core.cards import ALIVE, LEFT, SUSPECT, short_id
 from dmfpeer.core.config import PeerConfig
 from dmfpeer.core.directory import NEVER, SELF, Rows
+from dmfpeer.core.links import NEAR_LINKS, choose_links, misfit
 from dmfpeer.core.membership import Membership
 from dmfpeer.core.samples import OUTGOING, Samples
 from dmfpeer.core.targets import Targets
@@ -15,12 +16,14 @@ from dmfpeer.core.watch import Watch
 from dmfpeer.core.wire import Note
 from dmfpeer.model.loss import residual_unit
 from dmfpeer.model.update import TRAINED_STEPS, Evidence, Fit, first_fit, improve, quantile
-from dmfpeer.model.vectors import RANK, from_learned
+from dmfpeer.model.vectors import RANK, Floats, from_learned
 
 # Ticks between updates: after the first steps (one a tick), while eager, once settled, and while nothing
 # has been worth publishing.
 YOUNG_STEPS = 25
 EAGER_EVERY, SETTLED_EVERY, QUIET_EVERY = 3, 5, 10
+# In a larger cluster the neighbors' vectors arrive more slowly. A peer waits a tick more for so many members.
+MEMBERS_PER_TICK, MAX_EXTRA_TICKS = 200, 5
 # Measured peers (or half of those in reach), before the vectors may answer.
 TRAINED_PEERS = 6
 # A change of the predictions by this share of the spread is worth publishing.
@@ -29,7 +32,8 @@ PUBLISH_SHARE = 0.3
 MAX_VERSION_STEP = 32
 # For this many ticks after a start, a shift or a cut, records are pushed instead of waiting to be asked for.
 URGENT_TICKS = 40
-NEAR_LINKS = 4
+# Unmeasured members that show the update what its interval is for.
+UNMEASURED_SAMPLE = 256
 # A published link that has moved by this share is published again.
 LINK_CHANGE_SHARE = 0.05
 
@@ -101,9 +105,9 @@ class Learner:
         young = fit.steps < YOUNG_STEPS or self._ticks < self._shifted_until
         self._consider_publishing(fit, measured, now, eventful)
         quiet = self._ticks - self._published_tick > QUIET_EVERY
-        self._due = self._ticks + (
-            1 if young else QUIET_EVERY if quiet else EAGER_EVERY if eager else SETTLED_EVERY
-        )
+        every = QUIET_EVERY if quiet else EAGER_EVERY if eager else SETTLED_EVERY
+        every += min(self._membership.live // MEMBERS_PER_TICK, MAX_EXTRA_TICKS)
+        self._due = self._ticks + (1 if young else every)
 
     def _step(self, fit: Fit, measured: Rows) -> Fit:
         directory, samples = self._directory, self._samples
@@ -113,6 +117,9 @@ class Learner:
         if not len(rows):
             return fit
         traits = directory.traits.take(rows, axis=0).astype(np.float64)
+        usable[measured] = usable[SELF] = False
+        unmeasured = usable.nonzero()[0]
+        others = directory.vectors.take(unmeasured[:: len(unmeasured) // UNMEASURED_SAMPLE + 1], axis=0)
         evidence = Evidence(
             rtt_ms=directory.rtt_ms.take(rows, axis=0).T.astype(np.float64, order="C"),
             vectors=directory.vectors.take(rows, axis=0),
@@ -121,6 +128,7 @@ class Learner:
             widths=traits[:, records.WIDTH],
             drift=samples.drift(rows),
             unmeasured=max(1 - (len(rows) + len(samples.held_out)) / max(self._membership.live - 1, 1), 0),
+            unmeasured_roots=(others @ directory.mirror(SELF)).astype(np.float64),
         )
         enough = min(
             TRAINED_PEERS, self._config.neighbors, (self._membership.live - len(self._watch.cut)) / 2
@@ -146,12 +154,7 @@ class Learner:
             moved = (root - others @ directory.mirror(SELF)) / residual_unit(rtt_ms, fit.typical_ms)
             directory.vectors[SELF] = vectors
             change = float(moved @ moved / len(rows)) ** 0.5 / (PUBLISH_SHARE * fit.spread)
-        order = rtt_ms.argsort()
-        misfit = np.abs(root / np.sqrt(rtt_ms) - 1)
-        far = order[NEAR_LINKS:]
-        links = np.concatenate(
-            [order[:NEAR_LINKS], far[(-misfit[far]).argsort()[: records.LINKS - NEAR_LINKS]]]
-        )
+        links = choose_links(rtt_ms, root, others)
 
         note = self._note(now)
         was_trained = directory.traits[SELF, records.WIDTH] > 0
@@ -159,7 +162,7 @@ class Learner:
             change = MAX_VERSION_STEP
         elif self._ticks - self._published_tick >= heartbeat_ticks(self._membership.live):
             change = max(change, 1)
-        elif change < 1 and self._links_changed(rows[links], misfit[links]):
+        elif change < 1 and self._links_changed(rows[links], misfit(rtt_ms[links], root[links])):
             change = 2
         if change < 1 and self.version:
             return
@@ -180,14 +183,14 @@ class Learner:
         self._published = vectors
         self._published_tick = self._ticks
 
-    def _links_changed(self, links: Rows, misfit: np.ndarray) -> bool:
+    def _links_changed(self, links: Rows, errors: Floats) -> bool:
         """Whether others would now answer a pair wrongly, or miss this peer's nearest."""
         directory = self._directory
         record = directory.records[SELF]
         published = dict(
             zip(record["peers"].tolist(), record["numbers"][records.LINK_RTT :].tolist(), strict=False)
         )
-        for place, (row, error) in enumerate(zip(links.tolist(), misfit.tolist(), strict=True)):
+        for place, (row, error) in enumerate(zip(links.tolist(), errors.tolist(), strict=True)):
             old_ms = published.get(directory.ids.item(row) >> 32)
             if old_ms is None:
                 if place == 0 or (place == NEAR_LINKS and error > 2 * LINK_CHANGE_SHARE):

@@ -1,7 +1,7 @@
 """Which member to probe next.
 
 A probe serves both ends, so a new neighbor is one that has not measured this peer. Most are drawn at
-random, favoring members whose vectors are least certain; a few are chosen to find the true nearest peer.
+random, favoring the pairs whose predictions are least sure; a few are chosen to find the true nearest peer.
 Between new ones, the neighbor with the oldest measurement is probed again.
 """
 
@@ -13,31 +13,36 @@ import numpy as np
 from dmfpeer.core import records
 from dmfpeer.core.config import PeerConfig
 from dmfpeer.core.directory import NEVER, SELF, Rows
+from dmfpeer.core.links import NEAR_LINKS
 from dmfpeer.core.membership import Membership
 from dmfpeer.core.samples import MEMORY_TICKS, OUTGOING, Samples
 from dmfpeer.core.watch import Watch
-from dmfpeer.model.update import DOUBT_POWER, MAX_DOUBT, quantile
+from dmfpeer.model.coherence import coherence
+from dmfpeer.model.doubt import pair_doubt
+from dmfpeer.model.update import Fit, quantile, root_variance
 from dmfpeer.model.vectors import MIRROR
 
 # This share of the places fills at once. The rest wait for vectors that can guide the choice.
 QUICK_SHARE = 0.7
-GUIDED_EVERY_TICKS = 3
-# New pairs are worth a guided probe until this share of the members is tried, or this many times the
-# neighbors. After that a place changes hands once in TENURE_TICKS.
-ENOUGH_SHARE, ENOUGH_PER_NEIGHBOR = 0.45, 3
+GUIDED_EVERY_TICKS = 2
+# A place changes hands once in TENURE_TICKS. A young peer makes its first changes early, until it has had
+# this share of the members as neighbors, or this many for each place.
+ENOUGH_SHARE, ENOUGH_PER_NEIGHBOR = 0.28, 1.6
 TENURE_TICKS = 4200
 # While the places fill at once, every so-manyth new neighbor may be a candidate for the nearest peer.
 NEAR_EVERY = 5
 # The search stops after this many tries that did not shorten the nearest RTT by NEAR_GAIN: in a rack,
 # every host could be the nearest, and it matters little which is. It earns a try back now and then.
-NEAR_TRIES, NEAR_GAIN, NEAR_RETRY_TICKS = 7, 0.2, 300
+NEAR_TRIES, NEAR_GAIN, NEAR_RETRY_TICKS = 10, 0.2, 300
 # The share of the tries that go to a member that the vectors themselves put nearer than the nearest.
 PREDICTED_SHARE = 0.3
 # Members whose RTTs to a candidate are compared with this peer's own, and candidates compared.
 LANDMARKS, MAX_CANDIDATES = 32, 2048
-# A member's chance to be drawn grows with a power of the doubt about it: how unsure its vectors are beside
-# the usual, and more if its intervals are ERRATIC_WIDTHS times the usual, since only measuring helps there.
-ERRATIC_WIDTHS = 3.5
+# Members among which a doubtful pair is drawn.
+MAX_DRAWN_FROM = 256
+# A member's chance to be drawn is a power of the doubt about the pair, as a bounded multiple of the usual.
+# It grows if its intervals are over ERRATIC_WIDTHS times the usual, since only measuring helps there.
+DOUBT_POWER, MIN_DOUBT, MAX_DOUBT, ERRATIC_WIDTHS = 2, 0.2, 20, 3.5
 # A remembered RTT is measured again once it is expected to be off by this mean square share.
 STALE_DRIFT = 0.004
 # With more cuts than this, each further one starts or prolongs a sweep of all members.
@@ -64,6 +69,7 @@ class Neighbors:
         self._newcomers: deque[int] = deque(maxlen=16)
         self._ticks = 0
         self._choices = 0
+        self._adopted = 0.0
         self._near_best_ms = np.inf
         self._near_due = 0
         self._cuts = 0
@@ -88,6 +94,7 @@ class Neighbors:
                 by_rtt = rows[self._directory.rtt_ms[rows, OUTGOING].argsort()].tolist()
                 self.release(self._rng.choice(by_rtt[min(KEPT_NEAREST, len(by_rtt) // 2) :]))
             self.timeouts[row] = 0
+            self._adopted += 1
             self._forfeited = min(self._forfeited, self._config.neighbors - len(self.timeouts))
             self._rows = None
         return row
@@ -109,10 +116,11 @@ class Neighbors:
         if self.timeouts[row] >= MAX_TIMEOUTS and len(self.timeouts) > self._config.neighbors / 2:
             self.release(row)
             self._forfeited += 1
+            self._adopted -= 0.5  # it brought nothing, but did take probes
         elif again:
             self._urgent.append(row)
 
-    def choose(self, now: float) -> int | None:
+    def choose(self, fit: Fit | None, now: float) -> int | None:
         self._ticks += 1
         self._near_tries = max(self._near_tries - 1 / NEAR_RETRY_TICKS, 0)
         directory = self._directory
@@ -120,7 +128,7 @@ class Neighbors:
         if row is None:
             row = self._sweep()
         if row is None and self._wants_new():
-            row = self._new(now)
+            row = self._new(fit, now)
         elif row is None and self._ticks >= self._near_due and self._is_full():
             row = self._search_on(now)
         elif row is None and self._samples.unrest > STALE_DRIFT and self._ticks % 2:
@@ -141,7 +149,7 @@ class Neighbors:
     def _pressing(self) -> int | None:
         directory = self._directory
         if self._samples.wants_near_sample():
-            for row in directory.find_short(directory.records["peers"][SELF, :KEPT_NEAREST]).tolist():
+            for row in directory.find_short(directory.records["peers"][SELF, :NEAR_LINKS]).tolist():
                 if self._usable(row):
                     return self.adopt(row)
         while self._urgent:
@@ -179,9 +187,9 @@ class Neighbors:
         if self._ticks % GUIDED_EVERY_TICKS:
             return False
         enough = min(ENOUGH_SHARE * self._membership.live, ENOUGH_PER_NEIGHBOR * places)
-        if not self._is_full() or np.count_nonzero(self._directory.tried_at > NEVER) < enough:
+        if not self._is_full():
             return True
-        if self._rotation_due < 1:
+        if self._rotation_due < 1 and self._adopted >= enough:
             return False
         self._rotation_due -= 1
         return True
@@ -220,7 +228,7 @@ class Neighbors:
             uncovered = directory.tried_at < now - MEMORY_TICKS * self._config.interval_s
         return free.nonzero()[0], (free & uncovered).nonzero()[0]
 
-    def _new(self, now: float) -> int | None:
+    def _new(self, fit: Fit | None, now: float) -> int | None:
         directory = self._directory
         spare, candidates = self._candidates(now)
         if not len(candidates):
@@ -235,20 +243,36 @@ class Neighbors:
             near = self._near(candidates)
             if near is not None:
                 return self.adopt(near)
-        return self.adopt(self._uncertain(candidates))
+        return self.adopt(self._uncertain(fit, candidates))
 
-    def _uncertain(self, candidates: Rows) -> int:
-        traits = self._directory.traits
+    def _at_most(self, count: int, rows: Rows) -> Rows:
+        stride = len(rows) // count + 1
+        return rows[self._rng.randrange(stride) :: stride]
+
+    def _uncertain(self, fit: Fit | None, candidates: Rows) -> int:
+        directory = self._directory
+        candidates = self._at_most(MAX_DRAWN_FROM, candidates)
+        traits = directory.traits.take(candidates, axis=0).astype(np.float64)
         trained = traits[:, records.WIDTH] > 0
-        if not trained.any():
+        if fit is None or fit.covariance is None or not trained.any():
             return candidates.item(self._rng.randrange(len(candidates)))
         deviation, width = (
-            traits[candidates, trait] / (quantile(traits[trained, trait], 0.5) + 1e-9)
-            for trait in (records.DEVIATION, records.WIDTH)
+            quantile(traits[trained, trait], 0.5) + 1e-9 for trait in (records.DEVIATION, records.WIDTH)
         )
-        # The bounds give every member a chance, and keep a faulty one from taking all.
-        doubt = np.minimum((deviation + 0.1) * np.maximum(width / ERRATIC_WIDTHS, 1), MAX_DOUBT)
-        chances = (np.where(trained[candidates], doubt, 1.0) ** DOUBT_POWER).cumsum(dtype=np.float64)
+        vectors = directory.vectors.take(candidates, axis=0)
+        doubt = pair_doubt(
+            root_variance(fit.covariance, vectors),
+            np.square(np.maximum(vectors @ directory.mirror(SELF), 0), dtype=np.float64),
+            fit.typical_ms,
+            traits[:, records.DEVIATION] / deviation,
+            fit.deviation / deviation,
+        )
+        doubt *= np.maximum(traits[:, records.WIDTH] / (ERRATIC_WIDTHS * width), 1)
+        doubt /= quantile(doubt[trained], 0.5) + 1e-30
+        # Measuring a faulty member teaches nothing, however doubtful it looks.
+        doubt *= coherence(vectors, fit.typical_ms) ** 2
+        doubt = np.where(trained, doubt.clip(MIN_DOUBT, MAX_DOUBT), 1)
+        chances = (doubt**DOUBT_POWER).cumsum()
         return candidates.item(int(chances.searchsorted(self._rng.random() * chances[-1])))
 
     def _near(self, candidates: Rows) -> int | None:
@@ -259,7 +283,7 @@ class Neighbors:
         because each is far from everyone else.
         """
         directory = self._directory
-        _, _, _, width, nearest_ms = directory.traits[SELF].tolist()
+        typical_ms, _, _, width, nearest_ms = directory.traits[SELF].tolist()
         candidates = candidates[directory.traits[candidates, records.WIDTH] > 0]
         if not width or not len(candidates):
             return None
@@ -267,8 +291,7 @@ class Neighbors:
             self._near_best_ms, self._near_tries = nearest_ms, 0.0
         if self._near_tries > NEAR_TRIES - 1:
             return None
-        stride = len(candidates) // MAX_CANDIDATES + 1
-        candidates = candidates[self._rng.randrange(stride) :: stride]
+        candidates = self._at_most(MAX_CANDIDATES, candidates)
         vectors = directory.vectors.take(candidates, axis=0)
         measured = ((directory.measured_at > NEVER) & (directory.traits[:, records.WIDTH] > 0)).nonzero()[0]
         if not len(measured):
@@ -279,6 +302,7 @@ class Neighbors:
         differences -= np.square(mirrors @ directory.vectors[SELF])
         at_least_ms = np.sqrt(np.square(differences).mean(axis=1))
         predicted_ms = np.square(np.maximum(vectors @ directory.mirror(SELF), 0))
+        predicted_ms[coherence(vectors, typical_ms) < 0.5] = np.inf
         for hope_ms in (
             (predicted_ms, at_least_ms) if self._rng.random() < PREDICTED_SHARE else (at_least_ms,)
         ):

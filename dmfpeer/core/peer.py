@@ -108,12 +108,15 @@ class Peer:
         if rtt_ms is None:
             self.neighbors.probed(row, answered=False, again=False)
             if row not in self.samples.filters:
-                self._calls.to_tell[row] = Told(None)  # so that it spends no probes on this pair either
+                # So that it spends no probes on this pair either.
+                self._calls.tell(row, Told(None), routine=False)
             return
+        was_held_out, was_void = row in self.samples.held_out, self.samples.is_void(row)
         held_out = self.accuracy.probed(row, rtt_ms, now)
         confirmed = self.samples.add(row, OUTGOING, rtt_ms, now)
         self.neighbors.probed(row, answered=True, again=not confirmed)
-        self._calls.to_tell[row] = Told(rtt_ms, held_out)
+        routine = confirmed and held_out == was_held_out and not was_void
+        self._calls.tell(row, Told(rtt_ms, held_out), routine=routine)
 
     def request(self, contact: Contact, now: float) -> bytes:
         row = self._row_at(contact)
@@ -141,6 +144,7 @@ class Peer:
             raise PeerError("conflict", "another host holds this peer's name")
         self.identity.seen_as(request.you.host, dialed=True)
         self.identity.was_called()
+        self._calls.was_called()
         row = self._absorb(request, source_host, now)
         meant_for_me = request.you.id == self.directory.ids.item(SELF)
         if row is not None:
@@ -164,7 +168,7 @@ class Peer:
         reply.cards += cards
         if row is None and caller is not None:
             reply.cards.append(self.directory.cards[caller])  # its name is held from another address
-        reply.more = more
+        reply.more, reply.busy = more, self._calls.much_called
         return wire.encode(reply)
 
     def accept(self, contact: Contact, body: bytes, now: float) -> None:
@@ -189,6 +193,8 @@ class Peer:
         if row is not None:
             self.directory.introduced[row] = reply.you.incarnation == self.identity.card.incarnation
             self._calls.finished(row)
+            if reply.busy:
+                self._calls.spare(row)
             self.watch.heard(row, called=True)
 
     def failed(self, contact: Contact, now: float) -> None:
@@ -234,7 +240,7 @@ class Peer:
         if (row := self.targets.choose()) is not None:
             self._calls.last_probed = None
             return [Probe(self.directory.cards[row].name, "", 0, target=True)]
-        row = self._calls.last_probed = self.neighbors.choose(now)
+        row = self._calls.last_probed = self.neighbors.choose(self.learner.fit, now)
         if row is None:
             return []
         card = self.directory.cards[row]

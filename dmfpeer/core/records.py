@@ -1,4 +1,4 @@
-"""A member's record: its vectors, how good they are, and a few of its measurements, in 192 bytes.
+"""A member's record: its vectors, how good they are, and a few of its measurements, in 208 bytes.
 
 Records have a fixed size so that a peer checks and merges a whole batch in a few array operations.
 Times travel as ages, because peers share no clock.
@@ -11,11 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dmfpeer.core import limits
-from dmfpeer.model.update import MAX_SPREAD, MAX_WIDTH, MIN_SPREAD
+from dmfpeer.model.interval import MAX_WIDTH
+from dmfpeer.model.update import MAX_SPREAD, MIN_SPREAD
 from dmfpeer.model.vectors import RANK, Floats, Vectors, from_learned
 
-# A record's links: measurements to the member's nearest peers, and those its vectors explain worst.
-LINKS = 8
+# A record's links are measurements of the member's own, the one to its nearest peer first.
+LINKS = 10
 
 # Columns of `numbers`. STEADY is how long before publishing the member's RTTs last shifted as a whole.
 AGE, STEADY, SCALE, URGENT, FIRST_TRAIT = range(5)
@@ -60,6 +61,7 @@ _BOUNDS = np.array(
 )
 # Read as integers, non-negative floats keep their order, and NaN and negative ones come after them all.
 _LOWEST, _HIGHEST = _BOUNDS.view(np.uint16).T.copy()
+_SPAN = _HIGHEST - _LOWEST
 
 
 def pack(member: int, version: int, peers: NDArray[Any], numbers: Floats, learned: Floats) -> Records:
@@ -76,9 +78,11 @@ def pack(member: int, version: int, peers: NDArray[Any], numbers: Floats, learne
 
 def sound(records: Records) -> NDArray[np.bool_]:
     """Which records hold only finite numbers in range."""
-    bits = records["numbers"].view(np.uint16)
-    in_range: NDArray[np.bool_] = ((bits >= _LOWEST) & (bits <= _HIGHEST)).all(axis=1)
-    return in_range & (records["version"] <= MAX_VERSION)
+    beyond = records["numbers"].view(np.uint16) - _LOWEST > _SPAN  # what is too low wraps around
+    valid: NDArray[np.bool_] = records["version"] <= MAX_VERSION
+    if np.count_nonzero(beyond):
+        valid &= ~beyond.any(axis=1)
+    return valid
 
 
 def unpack_vectors(records: Records, scale: NDArray[np.float32]) -> Vectors:

@@ -6,7 +6,6 @@ peers ignore; WIRE_VERSION changes only if old and new can no longer talk.
 
 from typing import Annotated
 
-import msgpack
 import msgspec
 
 from dmfpeer.core import limits, records
@@ -98,25 +97,29 @@ class Message(msgspec.Struct, omit_defaults=True, gc=False):
     doubts: Annotated[list[Doubt], msgspec.Meta(max_length=32)] = []
     call_me: bool = False  # the sender wonders whether anyone can connect to it
     more: bool = False  # the digest showed more unknown members than fit in the reply
+    busy: bool = False  # the sender is called so often that it wants only news
 
 
-def encode(message: Message) -> bytes:
-    body: bytes = msgpack.packb(msgspec.to_builtins(message, builtin_types=(bytes,)))
-    return body
+class _Versioned(msgspec.Struct):
+    """What a message of any version has."""
+
+    v: int = WIRE_VERSION
+
+
+encode = msgspec.msgpack.Encoder().encode
+_decode = msgspec.msgpack.Decoder(Message).decode
 
 
 def decode(body: bytes) -> Message:
     if len(body) > limits.MAX_BODY_BYTES:
         raise PeerError("oversized", f"the message is over {limits.MAX_BODY_BYTES} bytes")
     try:
-        fields = msgpack.unpackb(body)
-        if isinstance(fields, dict) and fields.get("v", WIRE_VERSION) != WIRE_VERSION:
-            raise PeerError(
-                "version",
-                f"the message has wire version {fields['v']!r:.20} and this peer reads version "
-                f"{WIRE_VERSION}: upgrade the older one",
-            )
-        message = msgspec.convert(fields, Message, builtin_types=(bytes,))
+        try:
+            message = _decode(body)
+        except msgspec.ValidationError:
+            _check_version(msgspec.msgpack.decode(body, type=_Versioned).v)
+            raise
+        _check_version(message.v)
         check_name(message.sender.name)
         check_host(message.sender.host)
         check_host(message.you.host)
@@ -124,9 +127,18 @@ def decode(body: bytes) -> Message:
         digest = message.digest
         if digest and not len(digest.tags) == len(digest.versions) == 2 * len(digest.flags):
             raise ValueError("the digest has the wrong length")
-    except (ValueError, TypeError, msgspec.ValidationError, msgpack.UnpackException) as error:
+    except (ValueError, RecursionError, msgspec.DecodeError) as error:
         raise PeerError("malformed", f"the message is malformed: {error!s:.200}") from None
     return message
+
+
+def _check_version(version: int) -> None:
+    if version != WIRE_VERSION:
+        raise PeerError(
+            "version",
+            f"the message has wire version {version} and this peer reads version "
+            f"{WIRE_VERSION}: upgrade the older one",
+        )
 
 
 def check_contents(model: str, cards: list[Card], packed: bytes, notes: list[Note]) -> None:

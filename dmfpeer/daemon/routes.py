@@ -131,11 +131,10 @@ class Routes:
                 f"{MAX_PLACE_CELLS}; filter the candidates by tag",
             )
         names = [cards[client].name for client in clients]
-        rtt_ms = np.empty((len(clients), len(rows)))
-        for place, client in enumerate(clients):
-            rtt_ms[place] = self._answers.rtts(client, rows, time.monotonic())
+        best: list[decisions.Candidate] = []
+        for found in decisions.place(self._answers, clients, rows, objective, limit, time.monotonic()):
+            best += found
             yield b""
-        best = decisions.rank_candidates(rows, rtt_ms, objective, limit)
         candidates = [render.host(cards[row]) | {"cost_ms": render.ms(cost_ms)} for row, cost_ms in best]
         yield render.encode({"objective": objective, "clients": names, "candidates": candidates})
 

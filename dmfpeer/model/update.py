@@ -4,11 +4,13 @@ Every scale comes from the host's own median RTT, so that a rack and a planet ne
 Arrays have a leading axis of two: x is solved against the others' y, and y against their x.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
 
+from dmfpeer.model.coherence import coherence
+from dmfpeer.model.interval import MAX_WIDTH, interval_width, represented
 from dmfpeer.model.loss import residual_unit, robust_weight
 from dmfpeer.model.vectors import LEARNED, RANK, Floats, Vectors
 
@@ -17,7 +19,11 @@ STEP = 0.7
 # Bounds of a host's spread, the scale of its ordinary residuals.
 MIN_SPREAD, MAX_SPREAD = 0.01, 0.25
 # It follows the median residual, or the 80th percentile if a whole group of paths is misfitted.
-SPREAD_PER_MEDIAN, SPREAD_PER_Q80 = 1.8, 0.5
+SPREAD_PER_MEDIAN, SPREAD_PER_Q80 = 1.5, 0.5
+# A fit to few paths leaves residuals that are too small: the median is raised by this many over their count.
+FITTED_PATHS, MAX_RAISE = 18, 0.4
+# A path is more often far slower than its like than far faster, so a slow one is discounted sooner.
+SKEW = 1.2
 # No route explains a residual this large: the other host is faulty, and its weight falls to nothing.
 FAULTY_RESIDUAL = 1.5
 # A path under this share of the typical RTT leads to a host of the same site.
@@ -28,13 +34,15 @@ YOUTH_DECAY = 0.9
 # Steps before the vectors mean anything.
 TRAINED_STEPS = 10
 
-# Three things hold the solution back. The first: it should resemble the vectors of the nearest hosts, the
-# r-th nearest having the weight (1 + r / KIN)^-KIN_FALLOFF. KIN_FREEDOM is variance allowed beyond theirs.
-KIN_STRENGTH, KIN, KIN_FALLOFF, KIN_FREEDOM = 0.75, 2, 2.5, 0.003
+# Three things hold the solution back. The first: it should resemble its kin, the hosts whose own vectors
+# would best explain its measurements. The r-th best has the weight (1 + r / KIN)^-KIN_FALLOFF, and more
+# the nearer it is, down to KIN_RADIUS typical RTTs. KIN_FREEDOM is variance allowed beyond theirs.
+KIN_STRENGTH, KIN, KIN_FALLOFF, KIN_RADIUS, KIN_FREEDOM = 0.75, 3, 2.5, 0.1, 0.002
+MAX_KIN = 64
 # The second: this share of the neighbors' own uncertainty (variational ALS), against wild extrapolation.
-CAUTION = 0.4
+CAUTION = 0.7
 # The third: a ridge of RIDGE * k on dimension k, which keeps the vectors from drifting.
-RIDGE = 0.5
+RIDGE = 0.7
 # Sizes of the host's fixed random offset: at the start, and for ever. Without it, a dimension that a
 # small cluster has no use for would die everywhere, and stay dead when the cluster grows.
 FIRST_SEED_SIZE, SEED_SIZE = 0.1, 0.01
@@ -43,13 +51,10 @@ FIRST_SEED_SIZE, SEED_SIZE = 0.1, 0.01
 # vectors' job turns into carrying the measurements to third hosts, and the three relax down to this share.
 SPARSE, LEAST_RESTRAINT = 0.35, 0.05
 
-# Members are chosen for measuring by this power of the doubt about them, up to MAX_DOUBT times the usual.
-DOUBT_POWER, MAX_DOUBT = 2.5, 5.0
-# An unmeasured pair misses by a little more than a left-out one: its other end's vectors may be stale.
-WIDTH_MARGIN = 1.09
-MAX_LEVERAGE, MAX_WIDTH_RATIO = 0.8, 10.0
-MIN_WIDTH, MAX_WIDTH = 0.02, 4.0
+# A residual would be 1 / (1 - leverage) times as large had one end not trained on it. This is for both.
+LEFT_OUT_POWER, MAX_LEVERAGE = 1.6, 0.8
 
+_KINSHIPS = (1 + np.arange(MAX_KIN) / KIN) ** -KIN_FALLOFF
 _GRADES = np.arange(1.0, RANK + 1)
 # The ridge and the freedom of each factor, then of the bias, for a typical RTT of 1.
 _RIDGES = np.append(RIDGE * _GRADES, 0)
@@ -70,6 +75,7 @@ class Evidence:
     widths: Floats  # (m,) likewise; 0 while untrained
     drift: Floats  # (m,) variance added for the age of each measurement
     unmeasured: float = 1.0  # the share of the members that it has no measurement for
+    unmeasured_roots: Floats = field(default_factory=lambda: np.empty(0))  # as predicted, to some of those
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,7 +88,7 @@ class Fit:
     deviation: float = 0.0  # root mean posterior variance of the factors
     width: float = MAX_WIDTH  # half the 90% interval, in residual units
     steps: int = 0
-    variances: Floats | None = None  # (2, RANK + 1) posterior, of the factors; 0 for the bias
+    covariance: Floats | None = None  # (2, RANK + 1, RANK + 1): the posterior of `learned`
 
 
 def first_fit(typical_ms: float, seed: Floats) -> Fit:
@@ -116,50 +122,64 @@ def improve(fit: Fit, evidence: Evidence, seed: Floats) -> Fit:
     excess = (fit.learned[:, None] @ features)[:, 0] - goal
     size = np.abs(excess) / unit
     ordered = np.sort(size[known])
-    scale = max(
-        SPREAD_PER_MEDIAN * ordered[len(ordered) // 2], SPREAD_PER_Q80 * ordered[len(ordered) * 4 // 5]
-    )
+    median = ordered[len(ordered) // 2] * (1 + min(FITTED_PATHS / rtt_ms.shape[1], MAX_RAISE) * sparsity)
+    scale = max(SPREAD_PER_MEDIAN * median, SPREAD_PER_Q80 * ordered[len(ordered) * 4 // 5])
     spread = min(max(float(scale), MIN_SPREAD, 0.1 * youth), MAX_SPREAD)
     # Where many residuals are far out, the fit is wrong and not they. A robust loss would cling to it.
     tempered = size / max(scale / MAX_SPREAD, 1)
     variance = (spread**2 + evidence.spreads**2) / 2 + evidence.drift
-    trust = known * _trust(excess, tempered, variance, rtt_ms, typical_ms)
-    weight = trust / (unit * unit)
+    plausible = known / (1 + np.square(np.square(tempered / FAULTY_RESIDUAL)))
+    plausible *= coherence(evidence.vectors, typical_ms)
+    weight = _trust(excess, tempered, variance, plausible, rtt_ms, typical_ms) * known / (unit * unit)
+    weighted = features * weight[:, None]
+    gram, moment = weighted @ features.transpose(0, 2, 1), weighted @ goal[..., None]
 
-    variances = np.zeros_like(seed) if fit.variances is None else fit.variances
-    precision, pull = _kin_prior(columns[LEARNED], rtt_ms, trust * variance, typical_ms, variances, seed)
+    others = columns[LEARNED]
+    misfit = (others * (gram @ others - 2 * moment)).sum(axis=(0, 1))
+    kin = misfit.argsort()[:MAX_KIN]
+    kinship = _KINSHIPS[: len(kin)] * (plausible / (rtt_ms + KIN_RADIUS * typical_ms)).sum(axis=0)[kin]
+    variances = np.zeros_like(seed) if fit.covariance is None else _factor_variances(fit.covariance)
+    precision, pull = _kin_prior(others.take(kin, axis=2), kinship, typical_ms, variances, seed)
     precision *= KIN_STRENGTH * restraint
     pull *= KIN_STRENGTH * restraint
     # Records carry one number for a host's uncertainty; this host's own says how it is shared out.
     usual_deviation = quantile(evidence.deviations, 0.5) + 1e-12
     deviations = np.minimum(evidence.deviations, 2 * usual_deviation)
-    doubt = (weight @ deviations**2)[:, None] * variances[::-1] / (fit.deviation**2 + 1e-30)
-    _diagonal(precision)[:] += _RIDGES / typical_ms**0.5 + CAUTION * restraint * doubt + 1e-3 / typical_ms
+    caution = (weight @ deviations**2)[:, None] * variances[::-1] / (fit.deviation**2 + 1e-30)
+    _diagonal(precision)[:] += _RIDGES / typical_ms**0.5 + CAUTION * restraint * caution + 1e-3 / typical_ms
 
-    weighted = features * weight[:, None]
-    covariance = np.linalg.inv(precision + weighted @ features.transpose(0, 2, 1))
-    solution = (covariance @ (pull + weighted @ goal[..., None]))[..., 0]
+    covariance = np.linalg.inv(precision + gram)
+    solution = (covariance @ (pull + moment))[..., 0]
+    deviation = (float(_factor_variances(covariance).sum()) / (2 * RANK)) ** 0.5
 
-    # Had an end not trained on a pair, its residual would be 1 / (1 - leverage) times as large.
     leverage = np.minimum(((covariance @ weighted) * features).sum(axis=1), MAX_LEVERAGE)
-    left_out = size / (1 - leverage) ** (2 * sparsity)
-    width = _width(left_out, known, fit.width, evidence.widths, evidence.deviations / usual_deviation)
-    variances = np.abs(_diagonal(covariance))
-    variances[:, RANK] = 0
+    stands_for = known * represented(
+        np.sqrt(rtt_ms[0]) + excess[0], evidence.deviations / usual_deviation, evidence.unmeasured_roots
+    )
+    left_out = size / (1 - leverage) ** (LEFT_OUT_POWER * sparsity)
     return Fit(
         learned=fit.learned + STEP * (solution - fit.learned),
         typical_ms=typical_ms,
         spread=spread,
-        deviation=(float(variances.sum()) / (2 * RANK)) ** 0.5,
-        width=min(max(width, MIN_WIDTH), MAX_WIDTH),
+        deviation=deviation,
+        width=interval_width(left_out, stands_for, fit.width, evidence.widths),
         steps=fit.steps + 1,
-        variances=variances,
+        covariance=covariance,
     )
 
 
-def _trust(excess: Floats, size: Floats, variance: Floats, rtt_ms: Floats, typical_ms: float) -> Floats:
+def root_variance(covariance: Floats, vectors: Vectors) -> Floats:
+    """The posterior variance of the predicted root to each of these hosts, summed over both directions."""
+    features = vectors.T[_FEATURES].astype(np.float64)
+    variance: Floats = ((covariance @ features) * features).sum(axis=(0, 1))
+    return variance
+
+
+def _trust(
+    excess: Floats, size: Floats, variance: Floats, plausible: Floats, rtt_ms: Floats, typical_ms: float
+) -> Floats:
     """The weight of each measurement, from how far the predicted root exceeds it."""
-    trust = robust_weight(size, variance) / (1 + (size / FAULTY_RESIDUAL) ** 4)
+    trust = robust_weight(size * np.where(excess < 0, SKEW, 1 / SKEW), variance) * plausible
     # The hosts of a remote site fit all their long paths by being far from everyone, each other included.
     # The short paths that say otherwise are no outliers: they keep a steady pull, as under an absolute loss.
     mates = (rtt_ms < MATE_SHARE * typical_ms) & (excess > np.sqrt(rtt_ms)) & (excess < 2.5 * typical_ms**0.5)
@@ -169,16 +189,10 @@ def _trust(excess: Floats, size: Floats, variance: Floats, rtt_ms: Floats, typic
 
 
 def _kin_prior(
-    others: Floats, rtt_ms: Floats, credit: Floats, typical_ms: float, variances: Floats, seed: Floats
+    others: Floats, kinship: Floats, typical_ms: float, variances: Floats, seed: Floats
 ) -> tuple[Floats, Floats]:
-    """A Gaussian fitted to the nearest hosts' own vectors: its precision, and that times its mean.
-
-    `credit` is 1 for a host whose vectors explain its measurement, and falls toward 0 for a faulty one.
-    """
-    kinship = np.empty(rtt_ms.shape[1])
-    kinship[(rtt_ms[0] + rtt_ms[1]).argsort()] = (1 + np.arange(len(kinship)) / KIN) ** -KIN_FALLOFF
-    kinship *= credit[0] + credit[1]
-    kinship /= kinship.sum()
+    """A Gaussian fitted to other hosts' own vectors: its precision, and that times its mean."""
+    kinship = kinship / kinship.sum()
     mean = others @ kinship
     offsets = others - mean[..., None]
     scatter = (offsets * kinship) @ offsets.transpose(0, 2, 1)
@@ -189,16 +203,10 @@ def _kin_prior(
     return precision, precision @ (mean + SEED_SIZE * typical_ms**0.25 * seed)[..., None]
 
 
-def _width(left_out: Floats, known: NDArray[np.bool_], width: float, widths: Floats, doubts: Floats) -> float:
-    """This host's part of the residual that nine in ten of its unmeasured pairs stay within."""
-    # A pair's width is the geometric mean of its ends', so each residual is shared out between them.
-    ratio = width / np.where(widths > 0, widths, width)
-    own_part = (left_out * np.sqrt(ratio.clip(1 / MAX_WIDTH_RATIO, MAX_WIDTH_RATIO))).ravel()
-    # Doubtful members are measured more often, so each of them stands for fewer unmeasured pairs.
-    stands_for = (known * doubts.clip(0.5, MAX_DOUBT) ** -DOUBT_POWER).ravel()
-    order = own_part.argsort()
-    within = stands_for[order].cumsum()
-    return WIDTH_MARGIN * float(own_part[order[within.searchsorted(0.9 * within[-1])]])
+def _factor_variances(covariance: Floats) -> Floats:
+    variances = np.abs(_diagonal(covariance))
+    variances[:, RANK] = 0
+    return variances
 
 
 def _diagonal(matrices: Floats) -> Floats:

@@ -30,9 +30,11 @@ FLOOR_SHARE = 1.002
 
 def from_learned(learned: NDArray[np.floating]) -> Vectors:
     """Stored arrays (..., SIZE) from factors and biases (..., 2, RANK + 1)."""
-    vectors = np.ones((*learned.shape[:-2], SIZE), np.float32)
-    vectors[..., LEARNED] = learned
-    return vectors
+    vectors = np.empty((*learned.shape[:-1], SIDE), np.float32)
+    vectors[..., :-1] = learned
+    vectors[..., -1] = vectors[..., RANK]
+    vectors[..., RANK] = 1
+    return vectors.reshape(*learned.shape[:-2], SIZE)
 
 
 def directions(directed: bool) -> Vectors:

@@ -1,9 +1,12 @@
 import numpy as np
 import pytest
 
+from dmfpeer.core import records
 from dmfpeer.core.answers import Answers, UnknownHost
 from dmfpeer.core.decisions import detour, place
+from dmfpeer.core.links import choose_links
 from dmfpeer.core.membership import TOMBSTONE_TICKS
+from dmfpeer.model.vectors import RANK, from_learned
 from tests.core.fleet import Fleet
 
 
@@ -28,11 +31,8 @@ def line():
 def test_placement_follows_the_objective(line, objective, best, cost_ms):
     answers, now = line
     clients = [answers.resolve(f"host-{host}") for host in (1, 2, 4)]
-    found = {
-        name: entry.cost_ms
-        for entry in place(answers, clients, objective, {}, 6, now)
-        for name in names(answers, [entry])
-    }
+    *_, ranked = place(answers, clients, answers.select({}), objective, 6, now)
+    found = dict(zip(names(answers, ranked), (entry.cost_ms for entry in ranked), strict=True))
     assert found[best] == pytest.approx(min(found.values()), rel=0.1)
     assert found[best] == pytest.approx(cost_ms, rel=0.02)
 
@@ -73,3 +73,34 @@ def test_a_target_is_forgotten_with_its_last_prober():
     fleet.run(TOMBSTONE_TICKS + 60)
     with pytest.raises(UnknownHost):
         fleet.distance(0, 1, 3)
+
+
+def test_a_doubtful_prediction_loses_to_a_sure_one_that_is_a_little_slower():
+    places = np.arange(0.0, 200, 10)
+    fleet = Fleet(np.abs(places[:, None] - places) + 1).run(60)
+    answers = Answers(fleet.peers[19])
+    client, nearer, farther = (answers.resolve(f"host-{host}") for host in (3, 8, 9))
+    directory = answers.directory
+    directory.records["peers"] = directory.links[:] = 0  # leaves only predictions
+
+    def best():
+        *_, ranked = place(answers, [client], np.array([nearer, farther]), "mean", 1, fleet.now)
+        return ranked[0]
+
+    assert best().row == nearer
+    directory.traits[nearer, records.WIDTH] = 4
+    assert best() == (farther, pytest.approx(61, rel=0.1))
+
+
+def test_members_publish_their_nearest_their_worst_fitted_and_their_paths_to_hubs():
+    rtt_ms = np.arange(10.0, 110)
+    root = np.sqrt(rtt_ms * 1.1).astype(np.float32)
+    root[[70, 80]] *= 1.4
+    root[50:55] *= 1.05
+    learned = np.zeros((100, 2, RANK + 1))
+    learned[..., RANK] = 5
+    learned[50:55, :, RANK] = 1  # near to everyone
+    links = choose_links(rtt_ms, root, from_learned(learned)).tolist()
+    assert links[:3] == [0, 1, 2]
+    assert sorted(links[3:5]) == [70, 80]
+    assert sorted(links[5:]) == [50, 51, 52, 53, 54]

@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
 
+from dmfpeer.core.answers import Answers
+from dmfpeer.datasets.world import synthetic_world
 from tests.core.fleet import Fleet
 
 
@@ -56,3 +58,16 @@ def test_a_cluster_that_starts_tiny_can_still_learn_when_it_grows():
     grown.links.up[2:] = False
     grown.run(300).links.up[:] = True
     assert np.quantile(grown.run(90).errors(0), 0.9) < 0.08
+
+
+def test_a_member_that_everyone_probes_still_sends_under_4_kb_a_tick():
+    rtt_ms = synthetic_world(40).rtt_ms[0] + 20
+    rtt_ms[0] = rtt_ms[:, 0] = 5  # nearest to all, so it stays among everyone's neighbors: ten probes a tick
+    fleet = Fleet(rtt_ms, neighbors=4).run(30)
+    for host in range(1, 40):
+        fleet.peers[host].neighbors.adopt(Answers(fleet.peers[host]).resolve("host-0"))
+    before = fleet.run(100).bytes_sent[0]
+    assert (fleet.run(100).bytes_sent[0] - before) / 100 < 4000
+
+    fleet.links.truth_ms[0, 1] = fleet.links.truth_ms[1, 0] = 50
+    fleet.until(lambda: fleet.distance(0, 0, 1).rtt_ms == pytest.approx(50, rel=0.01), within=15)

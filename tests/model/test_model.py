@@ -3,13 +3,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from dmfpeer.model.coherence import coherence
 from dmfpeer.model.filter import SampleFilter
+from dmfpeer.model.interval import represented
 from dmfpeer.model.update import Evidence, first_fit, improve
 from dmfpeer.model.vectors import MIRROR, RANK, from_learned, rtt_interval
 
 
-def train(rtt_ms, steps, seed=0):
-    """Every host updates in turn against all the others. Returns the predicted matrix."""
+def learn(rtt_ms, steps, seed=0):
+    """Every host updates in turn against all the others. Returns their vectors."""
     hosts = len(rtt_ms)
     seeds = np.random.default_rng(seed).normal(size=(hosts, 2, RANK + 1))
     fits = [first_fit(float(np.median(np.delete(rtt_ms[host], host))), seeds[host]) for host in range(hosts)]
@@ -25,7 +27,11 @@ def train(rtt_ms, steps, seed=0):
                 drift=np.zeros(hosts - 1),
             )
             fits[host] = improve(fits[host], evidence, seeds[host])
-    vectors = from_learned(np.array([fit.learned for fit in fits])).astype(float)
+    return from_learned(np.array([fit.learned for fit in fits]))
+
+
+def train(rtt_ms, steps):
+    vectors = learn(rtt_ms, steps).astype(float)
     return (vectors @ vectors[:, MIRROR].T / 2) ** 2
 
 
@@ -40,6 +46,20 @@ def test_a_triangle_violation_is_learned():
     rtt_ms[3:6, :3] *= 3
     errors = np.abs(train(rtt_ms, 60) / rtt_ms - 1)
     assert np.median(errors[:3, 3:6]) < 0.03
+
+
+def test_garbled_vectors_are_told_from_learned_ones():
+    vectors = learn(plane(20), 30)
+    vectors[:2] = from_learned(np.random.default_rng(0).normal(0, 2, (2, 2, RANK + 1)))
+    weights = coherence(vectors, typical_ms=50)
+    assert weights[:2].max() < 0.05
+    assert weights[2:].min() > 0.95
+
+
+def test_the_few_measured_pairs_of_a_band_stand_for_its_many_unmeasured_ones():
+    measured = np.repeat([0.7, 5.0], [20, 80])
+    shares = represented(measured, np.ones(100), np.repeat([0.7, 5.0], [75, 25]))
+    assert shares[:20].sum() / shares.sum() == pytest.approx(0.75, abs=0.06)
 
 
 @pytest.mark.parametrize("scale", [1e-3, 100])

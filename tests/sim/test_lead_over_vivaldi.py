@@ -41,7 +41,7 @@ def test_the_comparison_is_on_an_equal_budget(finals):
 
 
 # The lead grows with the hosts and the ticks. These runs are far smaller than the benchmark's.
-@pytest.mark.parametrize(("quantile", "bar"), [("p50", 1.6), ("p90", 1.3)])
+@pytest.mark.parametrize(("quantile", "bar"), [("p50", 1.7), ("p90", 1.5)])
 def test_the_error_is_well_under_vivaldis(finals, quantile, bar):
     leads = [final.lead(quantile) for final in finals]
     assert geometric_mean(leads) >= bar

@@ -23,7 +23,7 @@ from dmfpeer.model.vectors import RANK, Floats, from_learned
 YOUNG_STEPS = 25
 EAGER_EVERY, SETTLED_EVERY, QUIET_EVERY = 3, 5, 10
 # In a larger cluster the neighbors' vectors arrive more slowly. A peer waits a tick more for so many members.
-MEMBERS_PER_TICK, MAX_EXTRA_TICKS = 200, 5
+MEMBERS_PER_TICK, MAX_EXTRA_TICKS = 140, 5
 # Measured peers (or half of those in reach), before the vectors may answer.
 TRAINED_PEERS = 6
 # A change of the predictions by this share of the spread is worth publishing.

@@ -39,7 +39,7 @@ PREDICTED_SHARE = 0.3
 # Members whose RTTs to a candidate are compared with this peer's own, and candidates compared.
 LANDMARKS, MAX_CANDIDATES = 32, 2048
 # Members among which a doubtful pair is drawn.
-MAX_DRAWN_FROM = 256
+MAX_DRAWN_FROM = 160
 # A member's chance to be drawn is a power of the doubt about the pair, as a bounded multiple of the usual.
 # It grows if its intervals are over ERRATIC_WIDTHS times the usual, since only measuring helps there.
 DOUBT_POWER, MIN_DOUBT, MAX_DOUBT, ERRATIC_WIDTHS = 2, 0.2, 20, 3.5
@@ -239,10 +239,12 @@ class Neighbors:
             oldest = directory.tried_at[self.rows()].min(initial=np.inf)
             return self.adopt(row) if directory.tried_at[row] <= oldest else None
         self._choices += 1
-        if self._choices % NEAR_EVERY == 0 or len(self.timeouts) >= QUICK_SHARE * self._config.neighbors:
+        guided = len(self.timeouts) >= QUICK_SHARE * self._config.neighbors
+        if self._ticks >= self._near_due and (guided or self._choices % NEAR_EVERY == 0):
             near = self._near(candidates)
             if near is not None:
                 return self.adopt(near)
+            self._near_due = self._ticks + min(self._ticks // 8, NEAR_RETRY_TICKS)
         return self.adopt(self._uncertain(fit, candidates))
 
     def _at_most(self, count: int, rows: Rows) -> Rows:
@@ -301,11 +303,11 @@ class Neighbors:
         differences = np.square(vectors @ mirrors.T)
         differences -= np.square(mirrors @ directory.vectors[SELF])
         at_least_ms = np.sqrt(np.square(differences).mean(axis=1))
-        predicted_ms = np.square(np.maximum(vectors @ directory.mirror(SELF), 0))
-        predicted_ms[coherence(vectors, typical_ms) < 0.5] = np.inf
-        for hope_ms in (
-            (predicted_ms, at_least_ms) if self._rng.random() < PREDICTED_SHARE else (at_least_ms,)
-        ):
+        hopes_ms = [at_least_ms]
+        if self._rng.random() < PREDICTED_SHARE:
+            predicted_ms = np.square(np.maximum(vectors @ directory.mirror(SELF), 0))
+            hopes_ms.insert(0, np.where(coherence(vectors, typical_ms) > 0.5, predicted_ms, np.inf))
+        for hope_ms in hopes_ms:
             if hope_ms.min() < nearest_ms:
                 self._near_tries += 1
                 return int(candidates[hope_ms.argmin()])

@@ -135,7 +135,7 @@ def improve(fit: Fit, evidence: Evidence, seed: Floats) -> Fit:
     gram, moment = weighted @ features.transpose(0, 2, 1), weighted @ goal[..., None]
 
     others = columns[LEARNED]
-    misfit = (others * (gram @ others - 2 * moment)).sum(axis=(0, 1))
+    misfit = np.einsum("skm,skm->m", others, gram @ others - 2 * moment)
     kin = misfit.argsort()[:MAX_KIN]
     kinship = _KINSHIPS[: len(kin)] * (plausible / (rtt_ms + KIN_RADIUS * typical_ms)).sum(axis=0)[kin]
     variances = np.zeros_like(seed) if fit.covariance is None else _factor_variances(fit.covariance)
@@ -152,7 +152,7 @@ def improve(fit: Fit, evidence: Evidence, seed: Floats) -> Fit:
     solution = (covariance @ (pull + moment))[..., 0]
     deviation = (float(_factor_variances(covariance).sum()) / (2 * RANK)) ** 0.5
 
-    leverage = np.minimum(((covariance @ weighted) * features).sum(axis=1), MAX_LEVERAGE)
+    leverage = np.minimum(np.einsum("skm,skm->sm", covariance @ weighted, features), MAX_LEVERAGE)
     stands_for = known * represented(
         np.sqrt(rtt_ms[0]) + excess[0], evidence.deviations / usual_deviation, evidence.unmeasured_roots
     )
@@ -170,8 +170,8 @@ def improve(fit: Fit, evidence: Evidence, seed: Floats) -> Fit:
 
 def root_variance(covariance: Floats, vectors: Vectors) -> Floats:
     """The posterior variance of the predicted root to each of these hosts, summed over both directions."""
-    features = vectors.T[_FEATURES].astype(np.float64)
-    variance: Floats = ((covariance @ features) * features).sum(axis=(0, 1))
+    features = vectors.T.astype(np.float64, order="C")[_FEATURES]
+    variance: Floats = np.einsum("skm,skm->m", covariance @ features, features)
     return variance
 
 

@@ -88,7 +88,7 @@ def test_a_doubtful_prediction_loses_to_a_sure_one_that_is_a_little_slower():
         return ranked[0]
 
     assert best().row == nearer
-    directory.traits[nearer, records.WIDTH] = 4
+    directory.traits[[client, nearer], records.WIDTH] = 0.1, 4
     assert best() == (farther, pytest.approx(61, rel=0.1))
 
 

@@ -19,7 +19,7 @@ from dmfpeer.core.samples import MEMORY_TICKS, OUTGOING, Samples
 from dmfpeer.core.watch import Watch
 from dmfpeer.model.coherence import coherence
 from dmfpeer.model.doubt import pair_doubt
-from dmfpeer.model.update import Fit, quantile, root_variance
+from dmfpeer.model.update import Fit, credibility, quantile, root_variance
 from dmfpeer.model.vectors import MIRROR
 
 # This share of the places fills at once. The rest wait for vectors that can guide the choice.
@@ -272,7 +272,7 @@ class Neighbors:
         doubt *= np.maximum(traits[:, records.WIDTH] / (ERRATIC_WIDTHS * width), 1)
         doubt /= quantile(doubt[trained], 0.5) + 1e-30
         # Measuring a faulty member teaches nothing, however doubtful it looks.
-        doubt *= coherence(vectors, fit.typical_ms) ** 2
+        doubt *= (coherence(vectors, fit.typical_ms) * credibility(traits[:, records.SPREAD])) ** 2
         doubt = np.where(trained, doubt.clip(MIN_DOUBT, MAX_DOUBT), 1)
         chances = (doubt**DOUBT_POWER).cumsum()
         return candidates.item(int(chances.searchsorted(self._rng.random() * chances[-1])))

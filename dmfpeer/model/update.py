@@ -26,6 +26,8 @@ FITTED_PATHS, MAX_RAISE = 18, 0.4
 SKEW = 1.2
 # No route explains a residual this large: the other host is faulty, and its weight falls to nothing.
 FAULTY_RESIDUAL = 1.5
+# The weight of a host that cannot explain its own measurements, where most hosts can.
+LOST_WEIGHT = 0.01
 # A path under this share of the typical RTT leads to a host of the same site.
 MATE_SHARE = 0.05
 # A young fit is tolerant and lightly bound, or it would call half of its data outliers. This much of that
@@ -129,7 +131,7 @@ def improve(fit: Fit, evidence: Evidence, seed: Floats) -> Fit:
     tempered = size / max(scale / MAX_SPREAD, 1)
     variance = (spread**2 + evidence.spreads**2) / 2 + evidence.drift
     plausible = known / (1 + np.square(np.square(tempered / FAULTY_RESIDUAL)))
-    plausible *= coherence(evidence.vectors, typical_ms)
+    plausible *= coherence(evidence.vectors, typical_ms) * credibility(evidence.spreads)
     weight = _trust(excess, tempered, variance, plausible, rtt_ms, typical_ms) * known / (unit * unit)
     weighted = features * weight[:, None]
     gram, moment = weighted @ features.transpose(0, 2, 1), weighted @ goal[..., None]
@@ -166,6 +168,12 @@ def improve(fit: Fit, evidence: Evidence, seed: Floats) -> Fit:
         steps=fit.steps + 1,
         covariance=covariance,
     )
+
+
+def credibility(spreads: Floats) -> Floats:
+    """A weight for each host: one whose spread is at the bound while most are far from it is faulty."""
+    lost = spreads >= max(0.99 * MAX_SPREAD, 2 * quantile(spreads, 0.5))
+    return np.where(lost, LOST_WEIGHT, 1.0)
 
 
 def root_variance(covariance: Floats, vectors: Vectors) -> Floats:

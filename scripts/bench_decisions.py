@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Measure placement, detours and targets in the simulator, and print Markdown tables.
 
-Each matrix runs with the budget of the accuracy benchmark. A few of its hosts run no daemon and are
-probed as targets. A sample of 32 hosts also runs on its own, where every pair is measured.
+Each matrix runs with the budget of the accuracy benchmark. With --targets, so many of its hosts run no
+daemon and are probed as targets. A sample of 32 hosts also runs on its own, where every pair is measured.
 """
 
 import argparse
@@ -22,7 +22,7 @@ from dmfpeer.sim.network import Mesh
 
 CLIENTS, PLACEMENTS = 5, 2000
 PAIRS, WORTHWHILE = 4000, 0.8  # a detour is worthwhile at this share of the direct RTT
-TARGETS, PROBERS = 8, 16
+PROBERS = 16
 SMALL_CLUSTER = 32
 
 
@@ -98,14 +98,16 @@ def main():
     parser.add_argument("matrices", nargs="+", metavar="MATRIX", help="a latency file, or world:N")
     parser.add_argument("--ticks", type=int, default=600)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--targets", type=int, default=0, help="hosts with no daemon; they slow the run")
     args = parser.parse_args()
     placements, detours, targets = [], [], []
     for name in args.matrices:
         matrix, label = load(name), Path(name).stem
-        run = Run(matrix, args.ticks, min(128, len(matrix.names) // 4), args.seed, TARGETS)
+        run = Run(matrix, args.ticks, min(128, len(matrix.names) // 4), args.seed, args.targets)
         placements.append([label, *(f"{run.placement(objective):.3f}x" for objective in OBJECTIVES)])
-        target, member = run.target_errors()
-        targets.append([label, f"{target:.1%}", f"{member:.1%}", f"{target / member:.2f}x"])
+        if args.targets:
+            target, member = run.target_errors()
+            targets.append([label, f"{target:.1%}", f"{member:.1%}", f"{target / member:.2f}x"])
         detours.append([label, *run.detours(False), *run.detours(True)])
         few = run.members[:SMALL_CLUSTER]
         sample = LatencyMatrix(matrix.names[:SMALL_CLUSTER], matrix.rtt_ms[:1, few][:, :, few])
@@ -113,7 +115,8 @@ def main():
         detours.append([f"{SMALL_CLUSTER} hosts of {label}", *run.detours(False), *run.detours(True)])
     print_table(("set", *OBJECTIVES), placements)
     print_table(("set", "found, asking one end", "slower", "found, asking a third peer", "slower"), detours)
-    print_table(("set", "targets' p50", "members' p50", "ratio"), targets)
+    if targets:
+        print_table(("set", "targets' p50", "members' p50", "ratio"), targets)
 
 
 if __name__ == "__main__":

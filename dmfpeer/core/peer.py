@@ -33,6 +33,7 @@ from dmfpeer.core.targets import Targets
 from dmfpeer.core.watch import Watch
 from dmfpeer.core.wire import Held, Message, PeerError, Told
 from dmfpeer.errors import InputError
+from dmfpeer.model.filter import SURPRISE_SHARE
 from dmfpeer.model.vectors import MODEL_ID
 
 # After a start or a change in the network, a peer learns and gossips faster for this many ticks: a few
@@ -113,9 +114,11 @@ class Peer:
             return
         was_held_out, was_void = row in self.samples.held_out, self.samples.is_void(row)
         held_out = self.accuracy.probed(row, rtt_ms, now)
+        before_ms = self.directory.rtt_ms.item(row, OUTGOING)
         confirmed = self.samples.add(row, OUTGOING, rtt_ms, now)
+        steady = abs(self.directory.rtt_ms.item(row, OUTGOING) - before_ms) <= SURPRISE_SHARE * before_ms
         self.neighbors.probed(row, answered=True, again=not confirmed)
-        routine = confirmed and held_out == was_held_out and not was_void
+        routine = confirmed and steady and held_out == was_held_out and not was_void
         self._calls.tell(row, Told(rtt_ms, held_out), routine=routine)
 
     def request(self, contact: Contact, now: float) -> bytes:

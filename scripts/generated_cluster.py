@@ -121,8 +121,8 @@ class Crowd:
     def request(self, contact, now):
         message = wire.decode(self.peer.request(contact, now))
         # Claim to be behind on every record, so that the daemon sends as much as it ever does.
-        behind = bytes(len(message.digest.versions))
-        message.digest = msgspec.structs.replace(message.digest, versions=behind, room=gossip.SETTLED_ROOM)
+        behind = bytes(len(message.digest.entries))
+        message.digest = msgspec.structs.replace(message.digest, entries=behind, room=gossip.SETTLED_ROOM)
         return self._as_member(int(self.rng.integers(len(self.cards))), message)
 
     def _as_member(self, number, message):

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from dmfpeer.core import records
 from dmfpeer.core.cards import DEAD, FREE, LEFT, SUSPECT, TARGET, Card, member_id
-from dmfpeer.core.wire import PRECEDENCE_MASK, Note
+from dmfpeer.core.wire import Note
 from dmfpeer.model.vectors import MIRROR, SIZE, Vectors, directions
 
 Rows = NDArray[np.intp]
@@ -105,7 +105,7 @@ class Directory:
         """`state` is this peer's own view; the card's is what it tells others."""
         self.cards[row] = card
         self.state[row] = state
-        self.precedence[row] = card.precedence & PRECEDENCE_MASK
+        self.precedence[row] = card.precedence & 0xFF
         self.callable[row] = state <= SUSPECT and row != SELF and not card.outward_only
         self.down[row] = state in (DEAD, LEFT)
         self.roster_changes += 1

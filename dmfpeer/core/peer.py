@@ -19,10 +19,10 @@ import msgspec
 from dmfpeer.core import wire
 from dmfpeer.core.accuracy import Accuracy
 from dmfpeer.core.calls import Calls
-from dmfpeer.core.cards import ALIVE, LEFT, Card, check_tags, member_id, target_id
+from dmfpeer.core.cards import ALIVE, LEFT, check_tags, member_id, target_id
 from dmfpeer.core.config import PeerConfig
 from dmfpeer.core.directory import SELF, Directory
-from dmfpeer.core.gossip import Gossip
+from dmfpeer.core.gossip import Answer, Gossip
 from dmfpeer.core.identity import Identity
 from dmfpeer.core.learner import Learner, heartbeat_ticks
 from dmfpeer.core.membership import Membership
@@ -58,7 +58,7 @@ class Peer:
         self.targets = Targets(config, self.membership, self.samples)
         self.neighbors = Neighbors(config, self.membership, self.samples, self.watch, rng)
         self.learner = Learner(config, self.membership, self.samples, self.watch, self.targets, rng)
-        self.gossip = Gossip(self.membership, self.targets, self.rejected, rng)
+        self.gossip = Gossip(config, self.membership, self.targets, self.rejected, rng)
         self.accuracy = Accuracy(config, self.directory, self.samples, now)
         self.scores = self.accuracy.unreported
         self._now = now
@@ -161,17 +161,15 @@ class Peer:
         held = request.you if meant_for_me else Held("")
         introduce = held.incarnation != self.identity.card.incarnation
         caller = self.directory.row_of.get(member_id(request.sender.name))
-        cards: list[Card] = []
-        rows: list[int] = []
-        more = False
+        busy, answer = self._calls.much_called, Answer([], [])
         if request.digest:
-            cards, rows, more = self.gossip.answer(request.digest, request.model == MODEL_ID)
+            answer = self.gossip.answer(request.digest, request.model == MODEL_ID, busy, now)
         publish = request.digest is not None and held.version != self.learner.version
-        reply = self._message(caller, source_host, introduce, publish, now, rows)
-        reply.cards += cards
+        reply = self._message(caller, source_host, introduce, publish, now, answer.rows)
+        reply.cards += answer.cards
         if row is None and caller is not None:
             reply.cards.append(self.directory.cards[caller])  # its name is held from another address
-        reply.more, reply.busy = more, self._calls.much_called
+        reply.more, reply.differs, reply.busy = answer.more, answer.differs, busy
         return wire.encode(reply)
 
     def accept(self, contact: Contact, body: bytes, now: float) -> None:
@@ -190,7 +188,7 @@ class Peer:
         self.identity.called_out()
         row = self._absorb(reply, contact.host, now)
         if not contact.light:
-            self.gossip.syncing = reply.more
+            self.gossip.answered(reply)
         if contact.name and member_id(contact.name) != member_id(reply.sender.name):
             self.failed(contact, now)  # another member has that address now
         if row is not None:

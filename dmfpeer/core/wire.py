@@ -14,8 +14,8 @@ from dmfpeer.model.vectors import MODEL_ID
 
 WIRE_VERSION = 1
 
-# A digest's flags: the low bits of the card's precedence, and whether the sender trains on that member.
-PRECEDENCE_MASK, NEIGHBOR_FLAG = 0x7F, 0x80
+# The lowest bit of a digest's entry: whether the sender trains on that member.
+NEIGHBOR_FLAG = 1
 
 Id = Annotated[int, msgspec.Meta(ge=0)]
 Rtt = Annotated[float, msgspec.Meta(ge=limits.MIN_RTT_MS, le=limits.MAX_RTT_MS)]
@@ -48,15 +48,24 @@ class Held(msgspec.Struct, array_like=True, frozen=True, gc=False):
     version: Annotated[int, msgspec.Meta(ge=0, le=records.MAX_VERSION)] = 0
 
 
+class Roster(msgspec.Struct, array_like=True, frozen=True, gc=False):
+    """Whom the entries of a digest stand for."""
+
+    shift: Annotated[int, msgspec.Meta(ge=0, le=48)]  # which bits of an id are its tag
+    tags: bytes  # 16 bits of each id
+    precedences: bytes  # the low 8 bits of each card's
+
+
 class Digest(msgspec.Struct, array_like=True, frozen=True, gc=False):
-    """All members that the sender knows with ids from `first` to `last`, and the bytes it wants back."""
+    """What the sender holds of the members with ids from `first` to `last`, and the bytes it wants back.
+
+    A brief digest has no roster, only its checksum, and leaves out the dead.
+    """
 
     first: Id
     last: Id
-    shift: Annotated[int, msgspec.Meta(ge=0, le=48)]  # which bits of an id are its tag
-    tags: bytes  # 16 bits of each id
-    versions: bytes  # the low 16 bits of the version of each record; 0 for none
-    flags: bytes
+    entries: bytes  # 16 bits a member: the low 15 of its record's version (0 for none), then the flag
+    roster: Roster | int
     room: Annotated[int, msgspec.Meta(ge=0)]
 
 
@@ -97,6 +106,7 @@ class Message(msgspec.Struct, omit_defaults=True, gc=False):
     doubts: Annotated[list[Doubt], msgspec.Meta(max_length=32)] = []
     call_me: bool = False  # the sender wonders whether anyone can connect to it
     more: bool = False  # the digest showed more unknown members than fit in the reply
+    differs: bool = False  # the brief digest was of other cards than the sender holds
     busy: bool = False  # the sender is called so often that it wants only news
 
 
@@ -124,12 +134,17 @@ def decode(body: bytes) -> Message:
         check_host(message.sender.host)
         check_host(message.you.host)
         check_contents(message.model, message.cards, message.records, message.notes)
-        digest = message.digest
-        if digest and not len(digest.tags) == len(digest.versions) == 2 * len(digest.flags):
-            raise ValueError("the digest has the wrong length")
+        if message.digest:
+            _check_digest(message.digest)
     except (ValueError, RecursionError, msgspec.DecodeError) as error:
         raise PeerError("malformed", f"the message is malformed: {error!s:.200}") from None
     return message
+
+
+def _check_digest(digest: Digest) -> None:
+    size, roster = len(digest.entries), digest.roster
+    if size % 2 or not (isinstance(roster, int) or size == len(roster.tags) == 2 * len(roster.precedences)):
+        raise ValueError("the digest has the wrong length")
 
 
 def _check_version(version: int) -> None:

@@ -192,6 +192,7 @@ def load_with_members(count):
         for n in range(2, count):
             peer.membership.merge(PeerConfig(f"m-{n}", f"127.2.{n >> 8}.{n & 255}").card(), news=False)
     peer, other = peers
+    other.membership.merge(peer.identity.card, news=False)
     rows = np.arange(1, count - 1)
     batch = np.repeat(template, len(rows))
     batch["id"] = peer.directory.ids[rows]

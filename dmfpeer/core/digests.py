@@ -1,0 +1,130 @@
+"""Saying in few bytes what a peer holds of a slice of the members, and comparing that with another's.
+
+A full digest names its members and their cards. Where both sides hold the same ones, as they nearly always
+do, a checksum serves as well, and the same bytes list far more members. That shortens a round of all slices,
+which is the time that a record takes for each hop.
+"""
+
+import random
+from bisect import bisect_left, bisect_right
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dmfpeer.core.cards import SUSPECT
+from dmfpeer.core.directory import NEVER, Directory, Rows
+from dmfpeer.core.wire import Digest, Roster
+
+FULL_ENTRY_BYTES, BRIEF_ENTRY_BYTES = 5, 2
+# A digest takes this share of the room that it asks for, within these bytes.
+ROOM_SHARE, MIN_BYTES, MAX_BYTES = 1 / 6, 480, 5120
+# The full digests that it takes to go over the slice of a brief one.
+FULL_PER_BRIEF = 3
+
+_LAST_ID = 2**64 - 1
+
+
+class Comparison(NamedTuple):
+    """The members of a digest's slice as this peer knows them, and what the sender holds of each."""
+
+    rows: Rows
+    entries: NDArray[np.uint16]
+    owed: Rows  # places of the cards that it lacks
+    unknown: NDArray[np.bool_] | None = None  # None if it lists the same members
+
+
+class Digests:
+    """This peer's digests, which take the members in turn, and its reading of others'."""
+
+    def __init__(self, directory: Directory, rng: random.Random) -> None:
+        self._directory = directory
+        self._rng = rng
+        self._cursor = self._last_cursor = rng.getrandbits(64)
+        self._full_due = 0
+        self._summed_at = -1
+        # The live members' rows and ids, and the running sum that checksums are taken from.
+        self._live: tuple[Rows, NDArray[np.uint64], NDArray[np.uint64]]
+
+    def repeat(self) -> None:
+        """The other side holds other cards in the last slice: go over it again, in full."""
+        self._cursor, self._full_due = self._last_cursor, FULL_PER_BRIEF
+
+    def next(self, room: int) -> Digest:
+        directory = self._directory
+        rows, ids = directory.by_id()
+        size = min(max(MIN_BYTES, int(room * ROOM_SHARE)), MAX_BYTES)
+        full = self._full_due > 0 or len(rows) * FULL_ENTRY_BYTES <= size
+        self._full_due -= self._full_due > 0
+        count = size // (FULL_ENTRY_BYTES if full else BRIEF_ENTRY_BYTES)
+        first = self._cursor if len(rows) > count else 0
+        start = bisect_left(ids.data, first)
+        # Equal slices, so that the last one of a round is not a sliver.
+        left = len(rows) - start
+        stop = start + -(-left // max(1, -(-left // count)))
+        last = ids.item(stop) - 1 if stop < len(rows) else _LAST_ID
+        self._last_cursor, self._cursor = first, (last + 1) & _LAST_ID
+
+        rows = rows[start:stop]
+        roster: Roster | int
+        if full:
+            shift = self._rng.getrandbits(5)  # two ids that share a tag now will not next time
+            roster = Roster(
+                shift, _tags(ids[start:stop], shift).tobytes(), directory.precedence[rows].tobytes()
+            )
+        else:
+            rows, roster = self._summary(first, last)
+        entries = directory.version[rows].astype("<u2") << 1
+        entries |= directory.measured_at[rows] > NEVER
+        return Digest(first, last, entries.tobytes(), roster, room)
+
+    def compare(self, digest: Digest) -> Comparison | None:
+        """None if the digest is a brief one of other cards than those held."""
+        directory, roster = self._directory, digest.roster
+        entries = np.frombuffer(digest.entries, "<u2")
+        if isinstance(roster, int):
+            rows, checksum = self._summary(digest.first, digest.last)
+            same = checksum == roster and len(rows) == len(entries)
+            return Comparison(rows, entries, rows[:0]) if same else None
+        rows, ids = directory.by_id()
+        span = _span(ids, digest.first, digest.last)
+        rows = rows[span]
+        tags, precedences = _tags(ids[span], roster.shift), np.frombuffer(roster.precedences, np.uint8)
+        if tags.tobytes() == roster.tags:
+            return Comparison(rows, entries, (precedences != directory.precedence[rows]).nonzero()[0])
+        place_of = np.full(2**16, len(entries), np.int32)
+        place_of[np.frombuffer(roster.tags, "<u2")] = np.arange(len(entries))
+        places = place_of[tags]
+        unknown = places == len(entries)
+        # The dead are not introduced to those who have forgotten them.
+        owed = np.where(
+            unknown,
+            directory.state[rows] <= SUSPECT,
+            np.append(precedences, 0)[places] != directory.precedence[rows],
+        )
+        return Comparison(rows, np.append(entries, np.uint16(0))[places], owed.nonzero()[0], unknown)
+
+    def _summary(self, first: int, last: int) -> tuple[Rows, int]:
+        """The live members of a slice, and a checksum of who they are and of their cards."""
+        directory = self._directory
+        if self._summed_at != directory.roster_changes:
+            self._summed_at = directory.roster_changes
+            rows, _ = directory.by_id()
+            rows = rows[directory.state[rows] <= SUSPECT]
+            ids = directory.ids[rows]
+            self._live = (
+                rows,
+                ids,
+                np.append(np.uint64(0), ids * (directory.precedence[rows] + np.uint64(1))).cumsum(),
+            )
+        rows, ids, sums = self._live
+        span = _span(ids, first, last)
+        return rows[span], (sums.item(span.stop) - sums.item(span.start)) % 2**32
+
+
+def _span(ids: NDArray[np.uint64], first: int, last: int) -> slice:
+    return slice(bisect_left(ids.data, first), bisect_right(ids.data, last))
+
+
+def _tags(ids: NDArray[np.uint64], shift: int) -> NDArray[np.uint16]:
+    return (ids >> shift).astype("<u2")

@@ -38,7 +38,7 @@ class Calls:
         self._directory = membership.directory
         self._watch = watch
         self._rng = rng
-        self._busy: dict[int, int] = {}  # row -> the tick at which an unfinished exchange began
+        self._unfinished: dict[int, int] = {}  # row -> the tick at which the exchange began
         membership.on_depart.append(self.forget)
         membership.on_move.append(self.forget)
 
@@ -66,22 +66,24 @@ class Calls:
         self.finished(row)
 
     def finished(self, row: int) -> None:
-        self._busy.pop(row, None)
+        self._unfinished.pop(row, None)
 
     def due(self, tick: int) -> list[Contact]:
         cards = self._directory.cards
         self._called *= 1 - CALLS_GAIN
-        self._busy = {row: began for row, began in self._busy.items() if tick - began < self._abandoned_ticks}
+        self._unfinished = {
+            row: began for row, began in self._unfinished.items() if tick - began < self._abandoned_ticks
+        }
         partner = next(iter(self.to_tell), self.last_probed)
-        if partner is None or partner in self._busy or not self._directory.callable[partner]:
+        if partner is None or partner in self._unfinished or not self._directory.callable[partner]:
             self.to_tell.pop(partner or SELF, None)
             partner = self._anyone()
         rows = [] if partner is None else [partner]
-        rows += self._watch.due(MAX_CHECKS, {*self._busy, *rows})
+        rows += self._watch.due(MAX_CHECKS, {*self._unfinished, *rows})
         if self.to_call_back:
             rows.append(self.to_call_back.popleft())
         begun = dict.fromkeys(rows, tick)
-        self._busy |= begun
+        self._unfinished |= begun
         contacts = [Contact.at(cards[row], light=row != partner) for row in begun]
         if tick % ROAM_EVERY_TICKS == 0 or partner is None:
             dead = self._membership.dead_cards()
@@ -100,6 +102,6 @@ class Calls:
         rows = self._directory.callable.nonzero()[0]
         for _ in range(min(len(rows), 4)):
             row: int = rows.item(self._rng.randrange(len(rows)))
-            if row not in self._busy and row not in self._watch.cut:
+            if row not in self._unfinished and row not in self._watch.cut:
                 return row
         return None

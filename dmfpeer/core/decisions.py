@@ -14,8 +14,6 @@ OBJECTIVES = ("mean", "max", "quorum")
 
 # A relay is offered if its gain is this many times the combined reach of the three 90% intervals.
 SURE_ENOUGH = 0.4
-# The best of many relays tends to be predicted too low, so they are ranked with this multiple of the reach.
-RANKING_CAUTION = 1.0
 # The cheapest of many candidates tends to be one whose predictions are too low. So where an interval reaches
 # beyond this multiple of the RTT, this share of the excess counts as cost.
 SURE_REACH, DOUBT_SHARE = 1.1, 0.5
@@ -86,6 +84,7 @@ def detour(
     if direct.rtt_ms is not None and direct.low_ms is not None:
         doubt_ms = np.hypot(above_ms, direct.rtt_ms - direct.low_ms)
     likely = rtt_ms + SURE_ENOUGH * doubt_ms < (np.inf if direct.rtt_ms is None else direct.rtt_ms)
-    best = smallest(np.where(likely, rtt_ms + RANKING_CAUTION * doubt_ms, np.inf), limit)
+    # The best of many relays tends to be predicted too low, so the doubt counts against each.
+    best = smallest(np.where(likely, rtt_ms + doubt_ms, np.inf), limit)
     columns = (rows, rtt_ms, rtt_ms - below_ms, rtt_ms + above_ms)
     return direct, list(map(Relay, *(column[best].tolist() for column in columns)))

@@ -11,11 +11,13 @@ from dmfpeer.core.directory import NEVER, SELF, Rows
 from dmfpeer.core.links import NEAR_LINKS, choose_links, misfit
 from dmfpeer.core.membership import Membership
 from dmfpeer.core.samples import OUTGOING, Samples
+from dmfpeer.core.sites import ANCHOR, choose_anchor
 from dmfpeer.core.targets import Targets
 from dmfpeer.core.watch import Watch
 from dmfpeer.core.wire import Note
 from dmfpeer.model.loss import residual_unit
-from dmfpeer.model.update import TRAINED_STEPS, Evidence, Fit, first_fit, improve, quantile
+from dmfpeer.model.quantile import quantile
+from dmfpeer.model.update import TRAINED_STEPS, Evidence, Fit, first_fit, improve
 from dmfpeer.model.vectors import RANK, Floats, from_learned
 
 # Ticks between updates: after the first steps (one a tick), while eager, once settled, and while nothing
@@ -27,7 +29,7 @@ MEMBERS_PER_TICK, MAX_EXTRA_TICKS = 140, 5
 # Measured peers (or half of those in reach), before the vectors may answer.
 TRAINED_PEERS = 6
 # A change of the predictions by this share of the spread is worth publishing.
-PUBLISH_SHARE = 0.3
+PUBLISH_SHARE = 0.2
 # A version goes up by the size of the change, so that digests show who lacks the most.
 MAX_VERSION_STEP = 32
 # For this many ticks after a start, a shift or a cut, records are pushed instead of waiting to be asked for.
@@ -154,7 +156,7 @@ class Learner:
             moved = (root - others @ directory.mirror(SELF)) / residual_unit(rtt_ms, fit.typical_ms)
             directory.vectors[SELF] = vectors
             change = float(moved @ moved / len(rows)) ** 0.5 / (PUBLISH_SHARE * fit.spread)
-        links = choose_links(rtt_ms, root, others)
+        links = choose_links(rtt_ms, root, others, choose_anchor(directory, rows, rtt_ms, fit.typical_ms))
 
         note = self._note(now)
         was_trained = directory.traits[SELF, records.WIDTH] > 0
@@ -184,7 +186,7 @@ class Learner:
         self._published_tick = self._ticks
 
     def _links_changed(self, links: Rows, errors: Floats) -> bool:
-        """Whether others would now answer a pair wrongly, or miss this peer's nearest."""
+        """Whether others would now answer a pair wrongly, or miss this peer's nearest or its anchor."""
         directory = self._directory
         record = directory.records[SELF]
         published = dict(
@@ -193,7 +195,7 @@ class Learner:
         for place, (row, error) in enumerate(zip(links.tolist(), errors.tolist(), strict=True)):
             old_ms = published.get(directory.ids.item(row) >> 32)
             if old_ms is None:
-                if place == 0 or (place == NEAR_LINKS and error > 2 * LINK_CHANGE_SHARE):
+                if place <= ANCHOR or (place == NEAR_LINKS and error > 2 * LINK_CHANGE_SHARE):
                     return True
             elif abs(directory.rtt_ms.item(row, OUTGOING) - old_ms) > LINK_CHANGE_SHARE * old_ms + 0.05:
                 return True

@@ -15,34 +15,33 @@ from dmfpeer.core.config import PeerConfig
 from dmfpeer.core.directory import NEVER, SELF, Rows
 from dmfpeer.core.links import NEAR_LINKS
 from dmfpeer.core.membership import Membership
+from dmfpeer.core.near import NEAR_RETRY_TICKS, NearSearch, thinned
 from dmfpeer.core.samples import MEMORY_TICKS, OUTGOING, Samples
 from dmfpeer.core.watch import Watch
-from dmfpeer.model.coherence import coherence
+from dmfpeer.model.credibility import credibility
 from dmfpeer.model.doubt import pair_doubt
-from dmfpeer.model.update import Fit, credibility, quantile, root_variance
-from dmfpeer.model.vectors import MIRROR
+from dmfpeer.model.quantile import quantile
+from dmfpeer.model.update import Fit, root_variance
+from dmfpeer.model.vectors import unbounded_rtt
 
 # This share of the places fills at once. The rest wait for vectors that can guide the choice.
-QUICK_SHARE = 0.7
-GUIDED_EVERY_TICKS = 2
+QUICK_SHARE = 0.5
+# The guided choices are spread over this many ticks, so that each learns from the last, but are no rarer than
+# one in SLOWEST_TICKS.
+GUIDED_TICKS, SLOWEST_TICKS = 230, 6
 # A place changes hands once in TENURE_TICKS. A young peer makes its first changes early, until it has had
 # this share of the members as neighbors, or this many for each place.
 ENOUGH_SHARE, ENOUGH_PER_NEIGHBOR = 0.28, 1.6
 TENURE_TICKS = 4200
 # While the places fill at once, every so-manyth new neighbor may be a candidate for the nearest peer.
 NEAR_EVERY = 5
-# The search stops after this many tries that did not shorten the nearest RTT by NEAR_GAIN: in a rack,
-# every host could be the nearest, and it matters little which is. It earns a try back now and then.
-NEAR_TRIES, NEAR_GAIN, NEAR_RETRY_TICKS = 10, 0.2, 300
-# The share of the tries that go to a member that the vectors themselves put nearer than the nearest.
-PREDICTED_SHARE = 0.3
-# Members whose RTTs to a candidate are compared with this peer's own, and candidates compared.
-LANDMARKS, MAX_CANDIDATES = 32, 2048
-# Members among which a doubtful pair is drawn.
-MAX_DRAWN_FROM = 160
+# Members among which doubtful pairs are drawn, and how many pairs.
+MAX_DRAWN_FROM, DRAWN_AT_ONCE = 256, 8
 # A member's chance to be drawn is a power of the doubt about the pair, as a bounded multiple of the usual.
 # It grows if its intervals are over ERRATIC_WIDTHS times the usual, since only measuring helps there.
 DOUBT_POWER, MIN_DOUBT, MAX_DOUBT, ERRATIC_WIDTHS = 2, 0.2, 20, 3.5
+# No member is drawn more than about this many times as often as the mean, since it must answer the probes.
+MAX_CHANCE = 10
 # A remembered RTT is measured again once it is expected to be off by this mean square share.
 STALE_DRIFT = 0.004
 # With more cuts than this, each further one starts or prolongs a sweep of all members.
@@ -70,11 +69,13 @@ class Neighbors:
         self._ticks = 0
         self._choices = 0
         self._adopted = 0.0
-        self._near_best_ms = np.inf
+        self._near = NearSearch(membership.directory, rng)
         self._near_due = 0
         self._cuts = 0
         self._sweep_until = 0
-        self._near_tries = 0.0
+        self._drawn: list[int] = []
+        self._drawn_for: Fit | None = None
+        self._guided_due = 0.0
         self._rotation_due = 0.0
         # Places given up because probes get lost where exchanges do not. Only rotation refills them, or a
         # host that cannot ping would work through the whole cluster.
@@ -122,7 +123,7 @@ class Neighbors:
 
     def choose(self, fit: Fit | None, now: float) -> int | None:
         self._ticks += 1
-        self._near_tries = max(self._near_tries - 1 / NEAR_RETRY_TICKS, 0)
+        self._near.tick()
         directory = self._directory
         row = self._pressing()
         if row is None:
@@ -184,9 +185,11 @@ class Neighbors:
         if taken < QUICK_SHARE * places:
             return True
         self._rotation_due = min(self._rotation_due + places / TENURE_TICKS, 2)
-        if self._ticks % GUIDED_EVERY_TICKS:
-            return False
         enough = min(ENOUGH_SHARE * self._membership.live, ENOUGH_PER_NEIGHBOR * places)
+        self._guided_due += max((enough - QUICK_SHARE * places) / GUIDED_TICKS, 1 / SLOWEST_TICKS)
+        if self._guided_due < 1:
+            return False
+        self._guided_due %= 1
         if not self._is_full():
             return True
         if self._rotation_due < 1 and self._adopted >= enough:
@@ -196,11 +199,11 @@ class Neighbors:
 
     def _search_on(self, now: float) -> int | None:
         """The search for the nearest peer outlasts the free places. It borrows them from the rotation."""
-        row = self._near(self._candidates(now)[1])
+        row = self._near.choose(self._candidates(now)[1])
         if row is None:
             self._near_due = self._ticks + min(self._ticks // 3, NEAR_RETRY_TICKS)
             return None
-        self._near_due = self._ticks + GUIDED_EVERY_TICKS
+        self._near_due = self._ticks + 2
         self._rotation_due -= 1
         return self.adopt(row)
 
@@ -241,30 +244,35 @@ class Neighbors:
         self._choices += 1
         guided = len(self.timeouts) >= QUICK_SHARE * self._config.neighbors
         if self._ticks >= self._near_due and (guided or self._choices % NEAR_EVERY == 0):
-            near = self._near(candidates)
+            near = self._near.choose(candidates)
             if near is not None:
                 return self.adopt(near)
             self._near_due = self._ticks + min(self._ticks // 8, NEAR_RETRY_TICKS)
         return self.adopt(self._uncertain(fit, candidates))
 
-    def _at_most(self, count: int, rows: Rows) -> Rows:
-        stride = len(rows) // count + 1
-        return rows[self._rng.randrange(stride) :: stride]
-
     def _uncertain(self, fit: Fit | None, candidates: Rows) -> int:
+        """Chances are dear, so several members are drawn at once, and serve until the next update."""
+        if fit is not self._drawn_for:
+            self._drawn_for, self._drawn = fit, []
+        while True:
+            self._drawn = self._drawn or self._draw(fit, candidates)
+            if (row := self._drawn.pop()) in candidates:
+                return row
+
+    def _draw(self, fit: Fit | None, candidates: Rows) -> list[int]:
         directory = self._directory
-        candidates = self._at_most(MAX_DRAWN_FROM, candidates)
+        candidates = thinned(candidates, MAX_DRAWN_FROM, self._rng)
         traits = directory.traits.take(candidates, axis=0).astype(np.float64)
         trained = traits[:, records.WIDTH] > 0
         if fit is None or fit.covariance is None or not trained.any():
-            return candidates.item(self._rng.randrange(len(candidates)))
+            return [candidates.item(self._rng.randrange(len(candidates)))]
         deviation, width = (
             quantile(traits[trained, trait], 0.5) + 1e-9 for trait in (records.DEVIATION, records.WIDTH)
         )
         vectors = directory.vectors.take(candidates, axis=0)
         doubt = pair_doubt(
             root_variance(fit.covariance, vectors),
-            np.square(np.maximum(vectors @ directory.mirror(SELF), 0), dtype=np.float64),
+            unbounded_rtt(vectors @ directory.mirror(SELF)),
             fit.typical_ms,
             traits[:, records.DEVIATION] / deviation,
             fit.deviation / deviation,
@@ -272,43 +280,8 @@ class Neighbors:
         doubt *= np.maximum(traits[:, records.WIDTH] / (ERRATIC_WIDTHS * width), 1)
         doubt /= quantile(doubt[trained], 0.5) + 1e-30
         # Measuring a faulty member teaches nothing, however doubtful it looks.
-        doubt *= (coherence(vectors, fit.typical_ms) * credibility(traits[:, records.SPREAD])) ** 2
+        doubt *= credibility(vectors, traits[:, records.SPREAD], fit.typical_ms) ** 2
         doubt = np.where(trained, doubt.clip(MIN_DOUBT, MAX_DOUBT), 1)
-        chances = (doubt**DOUBT_POWER).cumsum()
-        return candidates.item(int(chances.searchsorted(self._rng.random() * chances[-1])))
-
-    def _near(self, candidates: Rows) -> int | None:
-        """The member most likely to be nearer than any measured so far, if one could be.
-
-        Two hosts are at least as far apart as their RTTs to any third differ. That finds them where the
-        prediction does not: two remote hosts that are next to each other are predicted to be far apart,
-        because each is far from everyone else.
-        """
-        directory = self._directory
-        typical_ms, _, _, width, nearest_ms = directory.traits[SELF].tolist()
-        candidates = candidates[directory.traits[candidates, records.WIDTH] > 0]
-        if not width or not len(candidates):
-            return None
-        if nearest_ms < self._near_best_ms * (1 - NEAR_GAIN):
-            self._near_best_ms, self._near_tries = nearest_ms, 0.0
-        if self._near_tries > NEAR_TRIES - 1:
-            return None
-        candidates = self._at_most(MAX_CANDIDATES, candidates)
-        vectors = directory.vectors.take(candidates, axis=0)
-        measured = ((directory.measured_at > NEVER) & (directory.traits[:, records.WIDTH] > 0)).nonzero()[0]
-        if not len(measured):
-            return None
-        landmarks = measured[:: len(measured) // LANDMARKS + 1]
-        mirrors = (directory.vectors[landmarks] * directory.directions).take(MIRROR, axis=1)
-        differences = np.square(vectors @ mirrors.T)
-        differences -= np.square(mirrors @ directory.vectors[SELF])
-        at_least_ms = np.sqrt(np.square(differences).mean(axis=1))
-        hopes_ms = [at_least_ms]
-        if self._rng.random() < PREDICTED_SHARE:
-            predicted_ms = np.square(np.maximum(vectors @ directory.mirror(SELF), 0))
-            hopes_ms.insert(0, np.where(coherence(vectors, typical_ms) > 0.5, predicted_ms, np.inf))
-        for hope_ms in hopes_ms:
-            if hope_ms.min() < nearest_ms:
-                self._near_tries += 1
-                return int(candidates[hope_ms.argmin()])
-        return None
+        chances = doubt**DOUBT_POWER
+        chances = np.minimum(chances, MAX_CHANCE * chances.sum() / len(chances)).cumsum()
+        return self._rng.choices(candidates.tolist(), cum_weights=chances.tolist(), k=DRAWN_AT_ONCE)

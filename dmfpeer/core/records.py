@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from dmfpeer.core import limits
 from dmfpeer.model.interval import MAX_WIDTH
-from dmfpeer.model.update import MAX_SPREAD, MIN_SPREAD
+from dmfpeer.model.loss import MAX_SPREAD, MIN_SPREAD
 from dmfpeer.model.vectors import RANK, Floats, Vectors, from_learned
 
 # A record's links are measurements of the member's own, the one to its nearest peer first.

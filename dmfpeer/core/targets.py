@@ -14,7 +14,7 @@ from dmfpeer.core.membership import Membership
 from dmfpeer.core.samples import OUTGOING, Samples
 from dmfpeer.core.wire import Note
 from dmfpeer.model.outsider import place_outsider
-from dmfpeer.model.update import quantile
+from dmfpeer.model.quantile import quantile
 
 # Each target is probed this often, but targets get at most every other probe.
 PROBE_EVERY_TICKS = 20

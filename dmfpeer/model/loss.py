@@ -7,6 +7,9 @@ from numpy.typing import NDArray
 
 Value = TypeVar("Value", float, NDArray[np.float64])
 
+# Bounds of a host's spread, the scale of its ordinary residuals.
+MIN_SPREAD, MAX_SPREAD = 0.01, 0.25
+
 
 def residual_unit(rtt: Value, typical_rtt: Value | float) -> Value:
     """The change of sqrt(RTT) that counts as an error of 1: about 100% at the typical RTT.

@@ -8,7 +8,7 @@ import numpy as np
 
 from dmfpeer.model.interval import MAX_WIDTH, MIN_WIDTH
 from dmfpeer.model.loss import residual_unit, robust_weight
-from dmfpeer.model.update import quantile
+from dmfpeer.model.quantile import quantile
 from dmfpeer.model.vectors import LEARNED, MIRROR, SIZE, Floats, Vectors
 
 # How many members, roughly, count as look-alikes, and the weight of all members beside them.

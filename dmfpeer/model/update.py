@@ -7,18 +7,16 @@ Arrays have a leading axis of two: x is solved against the others' y, and y agai
 from dataclasses import dataclass, field
 
 import numpy as np
-from numpy.typing import NDArray
 
-from dmfpeer.model.coherence import coherence
+from dmfpeer.model.credibility import credibility
 from dmfpeer.model.interval import MAX_WIDTH, interval_width, represented
-from dmfpeer.model.loss import residual_unit, robust_weight
+from dmfpeer.model.loss import MAX_SPREAD, MIN_SPREAD, residual_unit, robust_weight
+from dmfpeer.model.quantile import quantile
 from dmfpeer.model.vectors import LEARNED, RANK, Floats, Vectors
 
 # The share of the way to the solution that one step moves. Neighbors move at the same time; 1 oscillates.
 STEP = 0.7
-# Bounds of a host's spread, the scale of its ordinary residuals.
-MIN_SPREAD, MAX_SPREAD = 0.01, 0.25
-# It follows the median residual, or the 80th percentile if a whole group of paths is misfitted.
+# The spread follows the median residual, or the 80th percentile if a whole group of paths is misfitted.
 SPREAD_PER_MEDIAN, SPREAD_PER_Q80 = 1.5, 0.5
 # A fit to few paths leaves residuals that are too small: the median is raised by this many over their count.
 FITTED_PATHS, MAX_RAISE = 18, 0.4
@@ -26,13 +24,14 @@ FITTED_PATHS, MAX_RAISE = 18, 0.4
 SKEW = 1.2
 # No route explains a residual this large: the other host is faulty, and its weight falls to nothing.
 FAULTY_RESIDUAL = 1.5
-# The weight of a host that cannot explain its own measurements, where most hosts can.
-LOST_WEIGHT = 0.01
-# A path under this share of the typical RTT leads to a host of the same site.
-MATE_SHARE = 0.05
-# A young fit is tolerant and lightly bound, or it would call half of its data outliers. This much of that
-# is left after each step.
-YOUTH_DECAY = 0.9
+# A path under this share of the typical RTT leads to a mate, a host of the same site. With many sites, the
+# vectors could fit those paths only at the cost of all others. So one whose root is predicted too high by
+# MATE_MISFIT is given up on: it keeps MATE_WEIGHT, and does not widen the interval.
+MATE_SHARE, MATE_MISFIT, MATE_WEIGHT = 0.05, 0.5, 0.25
+# A young fit is tolerant, or it would call half of its data outliers. This much of that is left after a step.
+TOLERANCE_DECAY = 0.9
+# It is also lightly bound, and for longer: finer structure grows slowly, and not at all under a firm prior.
+FREEDOM_DECAY = 0.97
 # Steps before the vectors mean anything.
 TRAINED_STEPS = 10
 
@@ -100,39 +99,33 @@ def first_fit(typical_ms: float, seed: Floats) -> Fit:
     return Fit(learned, typical_ms)
 
 
-def quantile(values: NDArray[np.floating], share: float) -> float:
-    """An order statistic: many times cheaper than numpy's own on arrays of this size."""
-    flat = values.flatten()
-    rank = int(share * len(flat))
-    flat.partition(rank)
-    return flat.item(rank)
-
-
 def improve(fit: Fit, evidence: Evidence, seed: Floats) -> Fit:
     """Reweigh the measurements by their residuals, solve for x and y, and move toward the solution."""
     known = evidence.rtt_ms > 0
     typical_ms = quantile(evidence.rtt_ms[known], 0.5)
     rtt_ms = np.where(known, evidence.rtt_ms, typical_ms)
     unit = residual_unit(rtt_ms, typical_ms)
-    youth = YOUTH_DECAY**fit.steps
     sparsity = min(evidence.unmeasured / SPARSE, 1)
-    restraint = (1 - youth) * max(sparsity, LEAST_RESTRAINT)
+    restraint = (1 - FREEDOM_DECAY**fit.steps) * max(sparsity, LEAST_RESTRAINT)
 
     columns = evidence.vectors.T.astype(np.float64, order="C")
     features = columns[_FEATURES]  # (2, RANK + 1, m)
-    goal = np.sqrt(rtt_ms) - columns[_OFFSETS]
+    roots = np.sqrt(rtt_ms)
+    goal = roots - columns[_OFFSETS]
     excess = (fit.learned[:, None] @ features)[:, 0] - goal
     size = np.abs(excess) / unit
     ordered = np.sort(size[known])
     median = ordered[len(ordered) // 2] * (1 + min(FITTED_PATHS / rtt_ms.shape[1], MAX_RAISE) * sparsity)
     scale = max(SPREAD_PER_MEDIAN * median, SPREAD_PER_Q80 * ordered[len(ordered) * 4 // 5])
-    spread = min(max(float(scale), MIN_SPREAD, 0.1 * youth), MAX_SPREAD)
+    spread = min(max(float(scale), MIN_SPREAD, 0.1 * TOLERANCE_DECAY**fit.steps), MAX_SPREAD)
     # Where many residuals are far out, the fit is wrong and not they. A robust loss would cling to it.
     tempered = size / max(scale / MAX_SPREAD, 1)
     variance = (spread**2 + evidence.spreads**2) / 2 + evidence.drift
     plausible = known / (1 + np.square(np.square(tempered / FAULTY_RESIDUAL)))
-    plausible *= coherence(evidence.vectors, typical_ms) * credibility(evidence.spreads)
-    weight = _trust(excess, tempered, variance, plausible, rtt_ms, typical_ms) * known / (unit * unit)
+    plausible *= credibility(evidence.vectors, evidence.spreads, typical_ms)
+    given_up = (rtt_ms < MATE_SHARE * typical_ms) & (excess > MATE_MISFIT * roots)
+    weight = robust_weight(tempered * np.where(excess < 0, SKEW, 1 / SKEW), variance) * plausible
+    weight *= np.where(given_up, MATE_WEIGHT, 1) / (unit * unit)
     weighted = features * weight[:, None]
     gram, moment = weighted @ features.transpose(0, 2, 1), weighted @ goal[..., None]
 
@@ -155,8 +148,8 @@ def improve(fit: Fit, evidence: Evidence, seed: Floats) -> Fit:
     deviation = (float(_factor_variances(covariance).sum()) / (2 * RANK)) ** 0.5
 
     leverage = np.minimum(np.einsum("skm,skm->sm", covariance @ weighted, features), MAX_LEVERAGE)
-    stands_for = known * represented(
-        np.sqrt(rtt_ms[0]) + excess[0], evidence.deviations / usual_deviation, evidence.unmeasured_roots
+    stands_for = (known & ~given_up) * represented(
+        roots[0] + excess[0], evidence.deviations / usual_deviation, evidence.unmeasured_roots
     )
     left_out = size / (1 - leverage) ** (LEFT_OUT_POWER * sparsity)
     return Fit(
@@ -170,30 +163,11 @@ def improve(fit: Fit, evidence: Evidence, seed: Floats) -> Fit:
     )
 
 
-def credibility(spreads: Floats) -> Floats:
-    """A weight for each host: one whose spread is at the bound while most are far from it is faulty."""
-    lost = spreads >= max(0.99 * MAX_SPREAD, 2 * quantile(spreads, 0.5))
-    return np.where(lost, LOST_WEIGHT, 1.0)
-
-
 def root_variance(covariance: Floats, vectors: Vectors) -> Floats:
     """The posterior variance of the predicted root to each of these hosts, summed over both directions."""
     features = vectors.T.astype(np.float64, order="C")[_FEATURES]
     variance: Floats = np.einsum("skm,skm->m", covariance @ features, features)
     return variance
-
-
-def _trust(
-    excess: Floats, size: Floats, variance: Floats, plausible: Floats, rtt_ms: Floats, typical_ms: float
-) -> Floats:
-    """The weight of each measurement, from how far the predicted root exceeds it."""
-    trust = robust_weight(size * np.where(excess < 0, SKEW, 1 / SKEW), variance) * plausible
-    # The hosts of a remote site fit all their long paths by being far from everyone, each other included.
-    # The short paths that say otherwise are no outliers: they keep a steady pull, as under an absolute loss.
-    mates = (rtt_ms < MATE_SHARE * typical_ms) & (excess > np.sqrt(rtt_ms)) & (excess < 2.5 * typical_ms**0.5)
-    if mates.any():
-        trust = np.where(mates, np.maximum(trust, 1 / (variance + 2 * size * np.sqrt(variance))), trust)
-    return trust
 
 
 def _kin_prior(

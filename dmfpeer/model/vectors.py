@@ -47,6 +47,11 @@ def larger(a: Value, b: Value | float) -> Value:
     return (a + b + abs(a - b)) / 2
 
 
+def unbounded_rtt(roots: Vectors) -> Floats:
+    """What the vectors alone predict."""
+    return np.square(np.maximum(roots, 0), dtype=np.float64)
+
+
 def predicted_rtt(root: Value, nearest_ms: Value) -> Value:
     """From the dot product `root`, and the larger of the two ends' nearest RTTs."""
     return larger(larger(root, 0.0) ** 2, FLOOR_SHARE * nearest_ms + 1e-6)

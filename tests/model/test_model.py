@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dmfpeer.model.coherence import coherence
+from dmfpeer.model.credibility import credibility
 from dmfpeer.model.filter import SampleFilter
 from dmfpeer.model.interval import represented
 from dmfpeer.model.update import Evidence, first_fit, improve
@@ -51,7 +51,7 @@ def test_a_triangle_violation_is_learned():
 def test_garbled_vectors_are_told_from_learned_ones():
     vectors = learn(plane(20), 30)
     vectors[:2] = from_learned(np.random.default_rng(0).normal(0, 2, (2, 2, RANK + 1)))
-    weights = coherence(vectors, typical_ms=50)
+    weights = credibility(vectors, np.full(20, 0.02), typical_ms=50)
     assert weights[:2].max() < 0.05
     assert weights[2:].min() > 0.95
 

@@ -28,12 +28,11 @@ from dmfpeer.core.learner import Learner, heartbeat_ticks
 from dmfpeer.core.membership import Membership
 from dmfpeer.core.neighbors import Neighbors
 from dmfpeer.core.orders import Contact, Orders, Probe
-from dmfpeer.core.samples import INCOMING, MEMORY_TICKS, OUTGOING, Samples, is_rtt
+from dmfpeer.core.samples import INCOMING, MEMORY_TICKS, OUTGOING, Samples, Taken, is_rtt
 from dmfpeer.core.targets import Targets
 from dmfpeer.core.watch import Watch
 from dmfpeer.core.wire import Held, Message, PeerError, Told
 from dmfpeer.errors import InputError
-from dmfpeer.model.filter import SURPRISE_SHARE
 from dmfpeer.model.vectors import MODEL_ID
 
 # After a start or a change in the network, a peer learns and gossips faster for this many ticks: a few
@@ -112,13 +111,11 @@ class Peer:
                 # So that it spends no probes on this pair either.
                 self._calls.tell(row, Told(None), routine=False)
             return
-        was_held_out, was_void = row in self.samples.held_out, self.samples.is_void(row)
+        was_held_out = row in self.samples.held_out
         held_out = self.accuracy.probed(row, rtt_ms, now)
-        before_ms = self.directory.rtt_ms.item(row, OUTGOING)
-        confirmed = self.samples.add(row, OUTGOING, rtt_ms, now)
-        steady = abs(self.directory.rtt_ms.item(row, OUTGOING) - before_ms) <= SURPRISE_SHARE * before_ms
-        self.neighbors.probed(row, answered=True, again=not confirmed)
-        routine = confirmed and steady and held_out == was_held_out and not was_void
+        taken = self.samples.add(row, OUTGOING, rtt_ms, now)
+        self.neighbors.probed(row, answered=True, again=taken is Taken.DOUBTED)
+        routine = taken is Taken.STEADY and held_out == was_held_out
         self._calls.tell(row, Told(rtt_ms, held_out), routine=routine)
 
     def request(self, contact: Contact, now: float) -> bytes:

@@ -1,13 +1,14 @@
 """The measurements that a peer remembers: its own probes, and those that other peers told it of."""
 
 import statistics
+from enum import Enum, auto
 
 import numpy as np
 
 from dmfpeer.core import limits, records
 from dmfpeer.core.config import PeerConfig
 from dmfpeer.core.directory import NEVER, SELF, Directory, Rows
-from dmfpeer.model.filter import SampleFilter
+from dmfpeer.model.filter import SURPRISE_SHARE, SampleFilter
 from dmfpeer.model.vectors import Floats
 
 OUTGOING, INCOMING = 0, 1
@@ -18,6 +19,14 @@ SHIFT_PATHS = 6
 SHIFT_SHARE = 0.04
 # Weight of one repeated measurement in the running size of changes.
 VOLATILITY_GAIN = 0.03
+
+
+class Taken(Enum):
+    """What became of a sample."""
+
+    DOUBTED = auto()  # it needs another to confirm it
+    NEWS = auto()  # the path is new, or has changed
+    STEADY = auto()
 
 
 def is_rtt(rtt_ms: float) -> bool:
@@ -61,22 +70,21 @@ class Samples:
         since = self._directory.steady_since
         return self._directory.measured_at.item(row) < max(since.item(row), since.item(SELF))
 
-    def add(self, row: int, side: int, rtt_ms: float, now: float) -> bool:
-        """Take a sample. False if it needs another to confirm it."""
+    def add(self, row: int, side: int, rtt_ms: float, now: float) -> Taken:
         filters = self._incoming if side == INCOMING else self.filters
         path = filters.get(row)
         if path is None or self.is_void(row):
             self.restart(row, side, rtt_ms, now)
-            return True
+            return Taken.NEWS
         before = path.rtt_ms
         if self._watch_for_shift(row, rtt_ms, before, now):
-            return True
+            return Taken.NEWS
         if not path.add(rtt_ms):
-            return False
+            return Taken.DOUBTED
         change = min(abs(path.rtt_ms - before) / before, 0.5)
         self.volatility += VOLATILITY_GAIN * (change * change - self.volatility)
         self._keep(row, side, path.rtt_ms, now)
-        return True
+        return Taken.NEWS if change > SURPRISE_SHARE else Taken.STEADY
 
     def restart(self, row: int, side: int, rtt_ms: float, now: float) -> None:
         (self._incoming if side == INCOMING else self.filters)[row] = SampleFilter(rtt_ms)

@@ -11,7 +11,7 @@ from dmfpeer.core.cards import SUSPECT, Card, target_id
 from dmfpeer.core.config import PeerConfig
 from dmfpeer.core.directory import NEVER, SELF
 from dmfpeer.core.membership import Membership
-from dmfpeer.core.samples import OUTGOING, Samples
+from dmfpeer.core.samples import OUTGOING, Samples, Taken
 from dmfpeer.core.wire import Note
 from dmfpeer.model.outsider import place_outsider
 from dmfpeer.model.quantile import quantile
@@ -55,7 +55,7 @@ class Targets:
     def probed(self, row: int, rtt_ms: float | None, now: float) -> None:
         self.own[row] = self.own[row] + 1 if rtt_ms is None else 0
         if 0 < self.own[row] < FAILED_PROBES or (
-            rtt_ms and not self._samples.add(row, OUTGOING, rtt_ms, now)
+            rtt_ms and self._samples.add(row, OUTGOING, rtt_ms, now) is Taken.DOUBTED
         ):
             self._probe_due[row] = self._ticks
 

@@ -1,6 +1,6 @@
 """One host's step of the factorization: a robust Bayesian regression on its neighbors' vectors.
 
-Every scale comes from the host's own median RTT, so that a rack and a planet need the same settings.
+Its scales come from the host's own median RTT, so that a rack and a planet need the same settings.
 Arrays have a leading axis of two: x is solved against the others' y, and y against their x.
 """
 

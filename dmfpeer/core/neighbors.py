@@ -18,7 +18,7 @@ from dmfpeer.core.membership import Membership
 from dmfpeer.core.near import NEAR_RETRY_TICKS, NearSearch, thinned
 from dmfpeer.core.samples import MEMORY_TICKS, OUTGOING, Samples
 from dmfpeer.core.watch import Watch
-from dmfpeer.model.credibility import credibility
+from dmfpeer.model.credibility import LOST_SPREAD, credibility
 from dmfpeer.model.doubt import pair_doubt
 from dmfpeer.model.quantile import quantile
 from dmfpeer.model.update import Fit, root_variance
@@ -40,6 +40,9 @@ MAX_DRAWN_FROM, DRAWN_AT_ONCE = 256, 8
 # A member's chance to be drawn is a power of the doubt about the pair, as a bounded multiple of the usual.
 # It grows if its intervals are over ERRATIC_WIDTHS times the usual, since only measuring helps there.
 DOUBT_POWER, MIN_DOUBT, MAX_DOUBT, ERRATIC_WIDTHS = 2, 0.2, 20, 3.5
+# Members whose vectors explain nothing are measured by all, unless they are over this share and would take
+# too many probes.
+MEASURED_LOST_SHARE = 0.04
 # No member is drawn more than about this many times as often as the mean, since it must answer the probes.
 MAX_CHANCE = 10
 # A remembered RTT is measured again once it is expected to be off by this mean square share.
@@ -68,7 +71,7 @@ class Neighbors:
         self._newcomers: deque[int] = deque(maxlen=16)
         self._ticks = 0
         self._choices = 0
-        self._adopted = 0.0
+        self._adopted = 0
         self._near = NearSearch(membership.directory, rng)
         self._near_due = 0
         self._cuts = 0
@@ -117,7 +120,6 @@ class Neighbors:
         if self.timeouts[row] >= MAX_TIMEOUTS and len(self.timeouts) > self._config.neighbors / 2:
             self.release(row)
             self._forfeited += 1
-            self._adopted -= 0.5  # it brought nothing, but did take probes
         elif again:
             self._urgent.append(row)
 
@@ -279,8 +281,11 @@ class Neighbors:
         )
         doubt *= np.maximum(traits[:, records.WIDTH] / (ERRATIC_WIDTHS * width), 1)
         doubt /= quantile(doubt[trained], 0.5) + 1e-30
-        # Measuring a faulty member teaches nothing, however doubtful it looks.
+        # Measuring a faulty member teaches the vectors nothing, however doubtful it looks.
         doubt *= credibility(vectors, traits[:, records.SPREAD], fit.typical_ms) ** 2
+        lost = directory.traits[:, records.SPREAD] >= LOST_SPREAD
+        if np.count_nonzero(lost) <= MEASURED_LOST_SHARE * self._membership.live:
+            doubt[lost[candidates]] = MAX_DOUBT
         doubt = np.where(trained, doubt.clip(MIN_DOUBT, MAX_DOUBT), 1)
         chances = doubt**DOUBT_POWER
         chances = np.minimum(chances, MAX_CHANCE * chances.sum() / len(chances)).cumsum()

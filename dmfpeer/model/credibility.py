@@ -14,15 +14,15 @@ WITNESSES = 9
 # Vectors count half once their directions differ by this many times the usual, plus this share of the
 # typical root.
 USUAL_GAPS, ROOT_SHARE = 4, 0.04
-# The weight of a host that cannot explain its own measurements, where most hosts can.
-LOST_WEIGHT = 0.01
+# A host with this spread cannot explain its own measurements. Where most hosts can, it has this weight.
+LOST_SPREAD, LOST_WEIGHT = 0.99 * MAX_SPREAD, 0.01
 
 _SIGNS = np.repeat(np.array([1, -1], np.float32), SIDE)
 
 
 def credibility(vectors: Vectors, spreads: Floats, typical_ms: float) -> Floats:
     """Near 1 for each sound host, and near 0 for one that is garbled, or alone in fitting nothing."""
-    lost = spreads >= max(0.99 * MAX_SPREAD, 2 * quantile(spreads, 0.5))
+    lost = spreads >= max(LOST_SPREAD, 2 * quantile(spreads, 0.5))
     return _coherence(vectors, typical_ms) * np.where(lost, LOST_WEIGHT, 1.0)
 
 

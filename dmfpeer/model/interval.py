@@ -8,7 +8,7 @@ from dmfpeer.model.vectors import Floats
 MIN_WIDTH, MAX_WIDTH = 0.02, 4.0
 MAX_WIDTH_RATIO = 10.0
 # An unmeasured pair misses by a little more than a left-out one: its other end's vectors may be stale.
-WIDTH_MARGIN = 1.07
+WIDTH_MARGIN = 1.03
 # The 90th percentile of a few heavy-tailed residuals is jumpy and mostly too low. The mean of these is not.
 _SHARES = np.array([0.8, 0.95])
 # A member is measured more often by about this power of its deviation.

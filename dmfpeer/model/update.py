@@ -38,7 +38,7 @@ TRAINED_STEPS = 10
 # Three things hold the solution back. The first: it should resemble its kin, the hosts whose own vectors
 # would best explain its measurements. The r-th best has the weight (1 + r / KIN)^-KIN_FALLOFF, and more
 # the nearer it is, down to KIN_RADIUS typical RTTs. KIN_FREEDOM is variance allowed beyond theirs.
-KIN_STRENGTH, KIN, KIN_FALLOFF, KIN_RADIUS, KIN_FREEDOM = 0.75, 3, 2.5, 0.1, 0.002
+KIN_STRENGTH, KIN, KIN_FALLOFF, KIN_RADIUS, KIN_FREEDOM = 1.1, 3, 2.5, 0.1, 0.002
 MAX_KIN = 64
 # The second: this share of the neighbors' own uncertainty (variational ALS), against wild extrapolation.
 CAUTION = 0.7

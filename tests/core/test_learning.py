@@ -71,3 +71,10 @@ def test_a_member_that_everyone_probes_still_sends_under_4_kb_a_tick():
 
     fleet.links.truth_ms[0, 1] = fleet.links.truth_ms[1, 0] = 50
     fleet.until(lambda: fleet.distance(0, 0, 1).rtt_ms == pytest.approx(50, rel=0.01), within=15)
+
+
+def test_a_lone_erratic_member_is_measured_by_nearly_everyone():
+    rtt_ms = synthetic_world(60).rtt_ms[0]
+    rtt_ms[0] = rtt_ms[:, 0] = np.exp(np.random.default_rng(0).uniform(np.log(100), np.log(1000), 60))
+    measured = Fleet(rtt_ms, neighbors=15).run(120).links.measured
+    assert measured[0].mean() > 0.9 > 0.65 > measured[1:].mean()

@@ -35,6 +35,8 @@ ENOUGH_SHARE, ENOUGH_PER_NEIGHBOR = 0.28, 1.6
 TENURE_TICKS = 4200
 # While the places fill at once, every so-manyth new neighbor may be a candidate for the nearest peer.
 NEAR_EVERY = 5
+# Ticks between such candidates once the places are full.
+SEARCH_ON_TICKS = 2
 # Members among which doubtful pairs are drawn, and how many pairs.
 MAX_DRAWN_FROM, DRAWN_AT_ONCE = 256, 8
 # A member's chance to be drawn is a power of the doubt about the pair, as a bounded multiple of the usual.
@@ -205,7 +207,7 @@ class Neighbors:
         if row is None:
             self._near_due = self._ticks + min(self._ticks // 3, NEAR_RETRY_TICKS)
             return None
-        self._near_due = self._ticks + 2
+        self._near_due = self._ticks + SEARCH_ON_TICKS
         self._rotation_due -= 1
         return self.adopt(row)
 

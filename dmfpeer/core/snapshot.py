@@ -12,7 +12,7 @@ from dmfpeer.core.membership import TOMBSTONE_TICKS
 from dmfpeer.core.peer import Peer
 from dmfpeer.core.samples import OUTGOING
 from dmfpeer.core.wire import Age, Note, Rtt, check_contents
-from dmfpeer.model.update import TRAINED_STEPS, Fit
+from dmfpeer.model.update import MATURE_STEPS, Fit
 from dmfpeer.model.vectors import LEARNED, MODEL_ID
 
 
@@ -98,6 +98,4 @@ def restore(peer: Peer, data: object, now: float, downtime_s: float) -> None:
         directory.store(np.array([SELF]), own, then)
         typical_ms, spread, deviation, width, _ = directory.traits[SELF].tolist()
         learned = directory.vectors[SELF][LEARNED].astype(np.float64)
-        peer.learner.resume(
-            Fit(learned, typical_ms, spread, deviation, width, 4 * TRAINED_STEPS if width else 0)
-        )
+        peer.learner.resume(Fit(learned, typical_ms, spread, deviation, width, MATURE_STEPS if width else 0))

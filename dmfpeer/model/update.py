@@ -32,8 +32,8 @@ MATE_SHARE, MATE_MISFIT, MATE_WEIGHT = 0.05, 0.5, 0.25
 TOLERANCE_DECAY = 0.9
 # It is also lightly bound, and for longer: finer structure grows slowly, and not at all under a firm prior.
 FREEDOM_DECAY = 0.97
-# Steps before the vectors mean anything.
-TRAINED_STEPS = 10
+# Steps before the vectors mean anything, and after which nothing of the fit's youth is left.
+TRAINED_STEPS, MATURE_STEPS = 10, 200
 
 # Three things hold the solution back. The first: it should resemble its kin, the hosts whose own vectors
 # would best explain its measurements. The r-th best has the weight (1 + r / KIN)^-KIN_FALLOFF, and more

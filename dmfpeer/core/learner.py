@@ -26,6 +26,8 @@ YOUNG_STEPS = 25
 EAGER_EVERY, SETTLED_EVERY, QUIET_EVERY = 3, 5, 10
 # In a larger cluster the neighbors' vectors arrive more slowly. A peer waits a tick more for so many members.
 MEMBERS_PER_TICK, MAX_EXTRA_TICKS = 140, 5
+# Beyond this many members each update learns less, down to this share, and a fit stays young for longer.
+FULL_PACE_MEMBERS, SLOWEST_PACE = 1000, 0.5
 # Measured peers (or half of those in reach), before the vectors may answer.
 TRAINED_PEERS = 6
 # A change of the predictions by this share of the spread is worth publishing.
@@ -130,6 +132,7 @@ class Learner:
             widths=traits[:, records.WIDTH],
             drift=samples.drift(rows),
             unmeasured=max(1 - (len(rows) + len(samples.held_out)) / max(self._membership.live - 1, 1), 0),
+            pace=min(max(FULL_PACE_MEMBERS / self._membership.live, SLOWEST_PACE), 1),
             unmeasured_roots=(others @ directory.mirror(SELF)).astype(np.float64),
         )
         enough = min(

@@ -76,6 +76,7 @@ class Evidence:
     widths: Floats  # (m,) likewise; 0 while untrained
     drift: Floats  # (m,) variance added for the age of each measurement
     unmeasured: float = 1.0  # the share of the members that it has no measurement for
+    pace: float = 1.0  # what a step counts for: less where the others' vectors are renewed slowly
     unmeasured_roots: Floats = field(default_factory=lambda: np.empty(0))  # as predicted, to some of those
 
 
@@ -106,7 +107,7 @@ def improve(fit: Fit, evidence: Evidence, seed: Floats) -> Fit:
     rtt_ms = np.where(known, evidence.rtt_ms, typical_ms)
     unit = residual_unit(rtt_ms, typical_ms)
     sparsity = min(evidence.unmeasured / SPARSE, 1)
-    restraint = (1 - FREEDOM_DECAY**fit.steps) * max(sparsity, LEAST_RESTRAINT)
+    restraint = (1 - FREEDOM_DECAY ** (fit.steps * evidence.pace)) * max(sparsity, LEAST_RESTRAINT)
 
     columns = evidence.vectors.T.astype(np.float64, order="C")
     features = columns[_FEATURES]  # (2, RANK + 1, m)

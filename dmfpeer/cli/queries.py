@@ -195,6 +195,7 @@ def status(api: str, as_json: bool) -> None:
         ("members", _counts(answer["members"])),
         ("neighbors", f"{len(answer['neighbors'])} ({len(answer['measured'])} hosts measured)"),
         ("probes", f"{answer['probe_method']}{reason}"),
+        ("clock", _CLOCKS.get(answer.get("probe_clock", ""), "-")),
         ("families", _counts(answer["families"])),
         *(("target", f"{name} at {host or 'no address'}") for name, host in answer["targets"].items()),
         ("accuracy", _accuracy(accuracy)),
@@ -204,6 +205,10 @@ def status(api: str, as_json: bool) -> None:
     click.echo(table(rows))
 
 
+_CLOCKS = {
+    "kernel": "kernel timestamps",
+    "user": "user space (this kernel gives no packet timestamps, so a busy host lengthens RTTs)",
+}
 _ESTIMATE_COLUMNS = ("RTT", "SOURCE", "90% INTERVAL", "AGE")
 
 

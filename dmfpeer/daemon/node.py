@@ -149,6 +149,7 @@ class Node:
         return {
             **account,
             **self._prober.status(account["neighbors"], self.peer.identity.card.host),
+            "probe_clock": self._stopwatch.clock,
             "version": __version__,
             "interval_s": self.settings.interval_s,
             "ready": self.why_not_ready() is None,

@@ -1,9 +1,9 @@
 """Round trips timed by the kernel, so that a busy process or host does not lengthen them.
 
 The receive stamp is taken as the packet arrives. The send stamp is SOF_TIMESTAMPING_TX_SCHED: after the
-ARP lookup, but before the queue, whose delay is part of the path. A kernel that gives no send stamp leaves
-the time read in user space just before the send. Stamps are wall-clock, so each round trip is checked
-against the monotonic clock.
+ARP lookup, but before the queue, whose delay is part of the path. Where a kernel gives no stamp, as gVisor
+does not, the time is read in user space: just before the send, or just after the read. Stamps are
+wall-clock, so each round trip is checked against the monotonic clock.
 """
 
 import asyncio
@@ -41,6 +41,7 @@ MAX_CLOCK_STEP_NS = 100_000
 _CLOCK_READ_NS = 20_000
 
 Ancillary = list[tuple[int, int, bytes]]
+Clock = Literal["kernel", "user"]
 
 
 class Packet(NamedTuple):
@@ -49,6 +50,7 @@ class Packet(NamedTuple):
     source: tuple[str, int]
     stamp_ns: int
     ancillary: Ancillary
+    clock: Clock
 
 
 class Outcome(NamedTuple):
@@ -84,6 +86,7 @@ class Stopwatch:
     """Reads the probe sockets and matches replies to flights. Each flight ends exactly once."""
 
     def __init__(self, counters: Counters) -> None:
+        self.clock: Clock | None = None  # which timed the latest reply
         self._counters = counters
         self._loop = asyncio.get_running_loop()
         self._flights: dict[bytes, Flight] = {}
@@ -95,8 +98,8 @@ class Stopwatch:
 
     def watch(self, sock: socket.socket, receive: Callable[[Packet], None]) -> None:
         sock.setblocking(False)
-        sock.setsockopt(socket.SOL_SOCKET, _SO_TIMESTAMPNS, 1)
-        with contextlib.suppress(OSError):  # sandboxed kernels lack it
+        with contextlib.suppress(OSError):  # sandboxed kernels lack these
+            sock.setsockopt(socket.SOL_SOCKET, _SO_TIMESTAMPNS, 1)
             sock.setsockopt(socket.SOL_SOCKET, _SO_TIMESTAMPING, _STAMP_SENDS)
         self._sockets[sock.fileno()] = (sock, receive)
         self._epoll.register(sock, select.EPOLLIN)
@@ -136,6 +139,7 @@ class Stopwatch:
 
     def land(self, flight: Flight, packet: Packet, held_ns: int | None = 0) -> None:
         """`held_ns` is how long the other end kept the packet, or None if it could not tell."""
+        self.clock = packet.clock
         elapsed_ns = packet.stamp_ns - flight.sent_ns - (held_ns or 0)
         stepped = abs(clock_offset_ns() - flight.clock_offset_ns) > MAX_CLOCK_STEP_NS
         if stepped or held_ns is None or not 0 < elapsed_ns <= PROBE_TIMEOUT_S * 1e9:
@@ -162,7 +166,7 @@ class Stopwatch:
                 for packet in _read(sock, socket.MSG_ERRQUEUE):
                     # Bridges and tunnels stamp the packet again; the first stamp is the start.
                     flight = self._flights.get(packet.data[-TOKEN_BYTES:])
-                    if flight and not flight.stamped:
+                    if flight and not flight.stamped and packet.clock == "kernel":
                         flight.sent_ns, flight.stamped = packet.stamp_ns, True
             for packet in _read(sock, 0):
                 receive(packet)
@@ -175,9 +179,12 @@ def _read(sock: socket.socket, flags: int) -> list[Packet]:
             data, ancillary, _flags, source = sock.recvmsg(_READ_BYTES, _READ_BYTES, flags)
         except OSError:  # nothing more, or an ICMP error that the probe's timeout will stand for
             break
+        packet = Packet(
+            data, unmapped(source[0]) if source else "", source, time.time_ns(), ancillary, "user"
+        )
         for level, kind, value in ancillary:
             if (level, kind) == (socket.SOL_SOCKET, _SO_TIMESTAMPNS):
                 seconds, nanoseconds = _TIMESPEC.unpack(value)
-                host = unmapped(source[0]) if source else ""
-                packets.append(Packet(data, host, source, seconds * 1_000_000_000 + nanoseconds, ancillary))
+                packet = packet._replace(stamp_ns=seconds * 1_000_000_000 + nanoseconds, clock="kernel")
+        packets.append(packet)
     return packets

@@ -2,30 +2,32 @@
 
 import os
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import click
 
+from dmfpeer.daemon.settings import OPTIONS, load_settings
 from dmfpeer.errors import DmfpeerError
+
+
+def _setting_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Click is told no default, since a flag that is left out gives way to the variable and the file."""
+    for option in reversed(OPTIONS.values()):
+        default = f"  [default: {option.default}]" if option.default else ""
+        command = click.option(
+            option.flag,
+            metavar=option.metavar,
+            type=click.Path() if option.metavar == "PATH" else str,
+            multiple=option.repeatable,
+            help=option.help + (" Repeatable." if option.repeatable else default),
+        )(command)
+    return command
 
 
 @click.command()
 @click.option("--config", type=click.Path(), help="TOML file of settings.")
-@click.option("--key-file", type=click.Path(), help="Cluster keys, one a line: the first seals, all open.")
-@click.option("--join", metavar="HOST[:PORT]", multiple=True, help="A member to join through. Repeatable.")
-@click.option("--name", metavar="NAME", help="Unique in the cluster.  [default: the host name]")
-@click.option("--listen", metavar="HOST:PORT", help="Peer traffic, TCP and UDP.  [default: :7470]")
-@click.option("--advertise", metavar="HOST[:PORT]", help="Where others reach this peer.  [default: learned]")
-@click.option("--api", metavar="HOST:PORT", help="REST, metrics and web page.  [default: 127.0.0.1:7471]")
-@click.option("--api-host", metavar="NAME", multiple=True, help="A DNS name of the API. Repeatable.")
-@click.option("--metrics", metavar="HOST:PORT", help="A further listener with /metrics alone.")
-@click.option("--metrics-peers", metavar="N", help="Most peers with series of their own.  [default: 64]")
-@click.option("--state-dir", type=click.Path(), help="Folder of the state file, for warm restarts.")
-@click.option("--tag", metavar="KEY=VALUE", multiple=True, help="A label to filter by. Repeatable.")
-@click.option("--target", metavar="NAME=HOST", multiple=True, help="A host with no daemon. Repeatable.")
-@click.option("--interval", metavar="SECONDS", help="One tick: a probe and an exchange.  [default: 1]")
-@click.option("--neighbors", metavar="N", help="Most peers probed at a time.  [default: 128]")
-@click.option("--log-level", metavar="LEVEL", help="debug, info, warning or error.  [default: info]")
+@_setting_options
 @click.option("--check", is_flag=True, help="Check the settings and the key file, then exit.")
 def run(check: bool, **flags: Any) -> None:
     """Run the daemon.
@@ -35,7 +37,6 @@ def run(check: bool, **flags: Any) -> None:
     """
     if check:
         from dmfpeer.daemon.keys import read_keys
-        from dmfpeer.daemon.settings import load_settings
 
         settings = load_settings(flags)
         keys = read_keys(settings.key_file)

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import dataclasses
 import gc
 import logging
 import signal
@@ -22,11 +21,12 @@ from dmfpeer.daemon.listener import Handler, Listener
 from dmfpeer.daemon.logs import configure_logging
 from dmfpeer.daemon.memory import share_one_arena
 from dmfpeer.daemon.node import Node
-from dmfpeer.daemon.settings import Settings, load_settings, misspelled_variables
+from dmfpeer.daemon.settings import OPTIONS, Settings, load_settings, misspelled_variables
 from dmfpeer.daemon.sockets import bind, delay_acks, local_address
 from dmfpeer.daemon.systemd import Notifier
-from dmfpeer.daemon.tasks import Supervisor
+from dmfpeer.daemon.tasks import Supervisor, in_thread
 from dmfpeer.errors import DmfpeerError
+from dmfpeer.terminal import printable
 
 log = logging.getLogger(__name__)
 
@@ -62,14 +62,16 @@ class Service:
         loop.set_exception_handler(supervisor.on_loop_error)
         for number in (signal.SIGTERM, signal.SIGINT):
             loop.add_signal_handler(number, supervisor.stopping.set)
+        hung_up = asyncio.Event()
+        loop.add_signal_handler(signal.SIGHUP, hung_up.set)
         async with contextlib.AsyncExitStack() as stack:
             node = await self._open(stack)
-            loop.add_signal_handler(signal.SIGHUP, self._reload, node)
             self._warn_of_mistakes()
             # Most objects now alive are modules: a collection that walked them would stall the loop.
             gc.freeze()
             node.start()
             supervisor.spawn("tick", self._tick_forever(node))
+            supervisor.spawn("reload", self._reload_when(hung_up, node))
             log.info("dmfpeer %s is %s", __version__, self._summary)
             self._notifier.ready(self._summary)
 
@@ -119,26 +121,30 @@ class Service:
                 self._notifier.beat(now)
                 await asyncio.sleep(min(left_s, self._notifier.beat_every_s))
 
-    def _reload(self, node: Node) -> None:
-        self._notifier.reloading()
+    async def _reload_when(self, hung_up: asyncio.Event, node: Node) -> None:
+        while await hung_up.wait():
+            hung_up.clear()
+            self._notifier.reloading()
+            node.reload_problem = await self._reload(node)
+            node.log_problems()
+            self._notifier.ready(self._summary)
+
+    async def _reload(self, node: Node) -> str | None:
+        """Returns the problem, if there is one. Files are read in a thread, since one may be slow."""
         try:
-            settings = load_settings(self._flags)
-            keys = read_keys(settings.key_file)
+            settings = await in_thread(lambda: load_settings(self._flags))
+            keys = await in_thread(lambda: read_keys(settings.key_file))
         except DmfpeerError as error:
-            node.reload_problem = f"the last reload failed, and changed nothing: {error}"
-        else:
-            node.reload(keys, settings.tags)
-            logging.getLogger("dmfpeer").setLevel(settings.log_level.upper())
-            log.info("reloaded; keys: %s; tags: %s", ", ".join(self._keyring.fingerprints), settings.tags)
-            waiting = [
-                field.name
-                for field in dataclasses.fields(settings)
-                if field.name not in RELOADABLE
-                and getattr(settings, field.name) != getattr(self._settings, field.name)
-            ]
-            node.reload_problem = f"restart to apply the new {', '.join(waiting)}" if waiting else None
-        node.log_problems()
-        self._notifier.ready(self._summary)
+            return printable(f"the last reload failed, and changed nothing: {error}")
+        node.reload(keys, settings.tags)
+        logging.getLogger("dmfpeer").setLevel(settings.log_level.upper())
+        log.info("reloaded; keys: %s; tags: %s", ", ".join(self._keyring.fingerprints), settings.tags)
+        waiting = [
+            option.key
+            for field, option in OPTIONS.items()
+            if field not in RELOADABLE and getattr(settings, field) != getattr(self._settings, field)
+        ]
+        return f"restart to apply the new {', '.join(waiting)}" if waiting else None
 
     def _warn_of_mistakes(self) -> None:
         for variable, meant in misspelled_variables().items():

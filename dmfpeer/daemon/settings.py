@@ -1,74 +1,173 @@
-"""The daemon's settings: flags over DMFPEER_* variables over the TOML file over the defaults."""
+"""The daemon's settings: flags over DMFPEER_* variables over the TOML file over the defaults.
+
+`dmfpeer --help` reads the list of them, so what is slow to import is imported where it is used.
+"""
 
 import difflib
 import os
+import re
 import socket
-import tomllib
-from collections.abc import Callable, Iterable, Mapping
+import textwrap
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
-
-import msgspec
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 from dmfpeer.client import API_PORT, DEFAULT_API
-from dmfpeer.core.config import PeerConfig
 from dmfpeer.daemon.address import Address, is_ip, parse_address, parse_host
 from dmfpeer.daemon.textfile import read_text
 from dmfpeer.errors import InputError
 from dmfpeer.pairs import parse_pairs
+
+if TYPE_CHECKING:
+    from dmfpeer.core.config import PeerConfig
 
 PEER_PORT = 7470
 ENV_PREFIX = "DMFPEER_"
 LOG_LEVELS = ("debug", "info", "warning", "error")
 # Three series a peer: past this, one scrape would hold the event loop for tens of milliseconds.
 MAX_METRICS_PEERS = 1024
+# tomllib's time and memory grow with the square of the parts in a dotted key.
+_ENDLESS_KEY = re.compile(r"^(?:[^.,=#\n]*\.){1000}", re.M)
 
-_Pairs = list[str] | dict[str, str | int]
-# Each setting's type as written, and its default.
-_SETTINGS: dict[str, tuple[Any, Any]] = {
-    "name": (str, None),
-    "listen": (str, f":{PEER_PORT}"),
-    "advertise": (str, ""),
-    "api": (str, DEFAULT_API),
-    "api_host": (list[str], []),
-    "metrics": (str, ""),
-    "metrics_peers": (int, 64),
-    "join": (list[str], []),
-    "key_file": (str, ""),
-    "state_dir": (str, ""),
-    "tag": (_Pairs, []),
-    "interval": (float, 1.0),
-    "neighbors": (int, 128),
-    "target": (_Pairs, []),
-    "log_level": (str, "info"),
-}
-_REPEATABLE = ("api_host", "join", "tag", "target")
-_PATHS = ("key_file", "state_dir")
-_PLURALS = {"tags": "tag", "targets": "target", "api_hosts": "api_host"}
+_Names = list[str]
+_Pairs = list[str] | dict[str, Any]
 
-T = TypeVar("T")
+
+class Option(NamedTuple):
+    """How a setting is written. `parse` gets a value of the type `written`, and may raise ValueError."""
+
+    key: str
+    metavar: str
+    help: str
+    parse: Callable[[Any], Any]
+    default: Any = ""
+    written: Any = str
+
+    @property
+    def flag(self) -> str:
+        return "--" + self.key.replace("_", "-")
+
+    @property
+    def repeatable(self) -> bool:
+        return self.written in (_Names, _Pairs)
+
+
+def _split(key: str, text: str) -> list[str]:
+    """The items of a variable. Only a tag's value may hold a space."""
+    items = text.split(",") if key == "tag" else text.replace(",", " ").split()
+    return [item.strip() for item in items if item.strip()]
+
+
+def _path(text: str) -> Path:
+    if "\0" in text:
+        raise ValueError("a path cannot hold a NUL character")
+    return Path(os.path.expanduser(text))
+
+
+def _listen(text: str) -> Address:
+    return parse_address(text, PEER_PORT)
+
+
+def _api(text: str) -> Address:
+    return parse_address(text, API_PORT)
+
+
+def _metrics(text: str) -> Address | None:
+    return parse_address(text, None) if text else None
+
+
+def _remote(text: str, default_port: int) -> Address:
+    address = parse_address(text, default_port)
+    if address.wildcard or (default_port and not address.port):
+        raise ValueError(f"nobody can connect to {text!r}; name one host and its port")
+    return address
+
+
+def _advertise(text: str) -> Address | None:
+    """Port 0 stands for the port of `listen`."""
+    return _remote(text, 0) if text else None
+
+
+def _join(items: _Names) -> tuple[Address, ...]:
+    return tuple(dict.fromkeys(_remote(text, PEER_PORT) for item in items for text in _split("join", item)))
+
+
+def _hosts(names: _Names) -> tuple[str, ...]:
+    return tuple(parse_host(name).lower() for name in names)
+
+
+def _pairs(items: _Pairs, form: str = "KEY=VALUE") -> dict[str, str]:
+    if isinstance(items, list):
+        return parse_pairs(items, form)
+    for key, value in items.items():
+        if not (type(value) is str or (type(value) is int and value.bit_length() <= 64)):
+            raise ValueError(f"the value of {key!r} is not text; put it in quotes")
+    return {key: str(value) for key, value in items.items()}
+
+
+def _targets(items: _Pairs) -> dict[str, str]:
+    return {name: parse_host(host) for name, host in _pairs(items, "NAME=HOST").items()}
+
+
+def _metrics_peers(count: int) -> int:
+    if not 0 <= count <= MAX_METRICS_PEERS:
+        raise ValueError(f"it must be from 0 to {MAX_METRICS_PEERS}")
+    return count
+
+
+def _log_level(text: str) -> str:
+    if text.lower() not in LOG_LEVELS:
+        raise ValueError(f"{text!r} is not one of {', '.join(LOG_LEVELS)}")
+    return text.lower()
 
 
 @dataclass(frozen=True)
 class Settings:
-    name: str
-    listen: Address
-    advertise: Address | None  # port 0 stands for the port of `listen`
-    api: Address
-    api_hosts: tuple[str, ...]
-    metrics: Address | None
-    metrics_peers: int
-    join: tuple[Address, ...]
-    key_file: Path
-    state_dir: Path
-    tags: dict[str, str]
-    interval_s: float
-    neighbors: int
-    targets: dict[str, str]
-    log_level: str
+    """The one list of settings. The flags, the variables and the keys of the file all come from it."""
 
-    def peer_config(self, host: str, port: int, metrics: str = "") -> PeerConfig:
+    key_file: Annotated[
+        Path, Option("key_file", "PATH", "Cluster keys, one a line: the first seals, all open.", _path)
+    ]
+    join: Annotated[
+        tuple[Address, ...], Option("join", "HOST[:PORT]", "A member to join through.", _join, [], _Names)
+    ]
+    name: Annotated[str, Option("name", "NAME", "Unique in the cluster.  [default: the host name]", str)]
+    listen: Annotated[
+        Address, Option("listen", "HOST:PORT", "Peer traffic, TCP and UDP.", _listen, f":{PEER_PORT}")
+    ]
+    advertise: Annotated[
+        Address | None,
+        Option("advertise", "HOST[:PORT]", "Where others reach this peer.  [default: learned]", _advertise),
+    ]
+    api: Annotated[Address, Option("api", "HOST:PORT", "REST, metrics and web page.", _api, DEFAULT_API)]
+    api_hosts: Annotated[
+        tuple[str, ...], Option("api_host", "NAME", "A DNS name of the API.", _hosts, [], _Names)
+    ]
+    metrics: Annotated[
+        Address | None, Option("metrics", "HOST:PORT", "A further listener with /metrics alone.", _metrics)
+    ]
+    metrics_peers: Annotated[
+        int, Option("metrics_peers", "N", "Most peers with series of their own.", _metrics_peers, 64, int)
+    ]
+    state_dir: Annotated[
+        Path, Option("state_dir", "PATH", "Folder of the state file, for warm restarts.", _path)
+    ]
+    tags: Annotated[dict[str, str], Option("tag", "KEY=VALUE", "A label to filter by.", _pairs, [], _Pairs)]
+    targets: Annotated[
+        dict[str, str], Option("target", "NAME=HOST", "A host with no daemon.", _targets, [], _Pairs)
+    ]
+    interval_s: Annotated[
+        float, Option("interval", "SECONDS", "One tick: a probe and an exchange.", float, 1, float)
+    ]
+    neighbors: Annotated[int, Option("neighbors", "N", "Most peers probed at a time.", int, 128, int)]
+    log_level: Annotated[
+        str, Option("log_level", "LEVEL", "debug, info, warning or error.", _log_level, "info")
+    ]
+
+    def peer_config(self, host: str, port: int, metrics: str = "") -> "PeerConfig":
+        from dmfpeer.core.config import PeerConfig
+
         return PeerConfig(
             name=self.name,
             host=host,
@@ -81,52 +180,32 @@ class Settings:
         )
 
 
+OPTIONS: dict[str, Option] = {field: kind.__metadata__[0] for field, kind in Settings.__annotations__.items()}
+_BY_KEY = {option.key: option for option in OPTIONS.values()}
+# In a file, a list may also have the plural name of its field.
+_SPELLINGS = _BY_KEY | {field: option for field, option in OPTIONS.items() if option.repeatable}
+
+
 def load_settings(flags: Mapping[str, Any], environ: Mapping[str, str] = os.environ) -> Settings:
-    """Merge and check. `flags` holds what the command line gave, by setting name, and maybe `config`."""
-    given = {key: (default, "the default " + key) for key, (_, default) in _SETTINGS.items()}
+    """Merge and check. `flags` holds what the command line gave, by key, and maybe `config`."""
+    given = {key: (option.default, "the default " + key) for key, option in _BY_KEY.items()}
     given["name"] = (socket.gethostname(), "the host name")
     if config := flags.get("config") or environ.get(ENV_PREFIX + "CONFIG"):
         given |= _read_file(Path(config))
-    for key in _SETTINGS:
+    for key, option in _BY_KEY.items():
         variable = ENV_PREFIX + key.upper()
         if text := environ.get(variable, "").strip():
-            given[key] = (_split(key, text) if key in _REPEATABLE else text, variable)
+            given[key] = (_split(key, text) if option.repeatable else text, variable)
         if flags.get(key) not in (None, ()):
-            given[key] = (flags[key], "--" + key.replace("_", "-"))
-
-    def get(key: str, parse: Callable[[Any], T]) -> T:
-        value, origin = given[key]
-        if key in _REPEATABLE and isinstance(value, str):
-            value = [value]
-        try:
-            return parse(msgspec.convert(value, _SETTINGS[key][0], strict=False))
-        except ValueError as error:
-            raise InputError(f"{origin}: {error}") from None
-
-    if not given["key_file"][0]:
+            given[key] = (flags[key], option.flag)
+    if given["state_dir"][0] == "":
+        given["state_dir"] = (_default_state_dir(environ), "the default state_dir")
+    if given["key_file"][0] == "":
         raise InputError(
             "no cluster key: make one with '(umask 077; dmfpeer keygen > cluster.key)', "
             "copy it to every host and pass --key-file cluster.key"
         )
-    settings = Settings(
-        name=get("name", str),
-        listen=get("listen", lambda text: parse_address(text, PEER_PORT)),
-        advertise=get("advertise", lambda text: _remote(text, 0) if text else None),
-        api=get("api", lambda text: parse_address(text, API_PORT)),
-        api_hosts=get("api_host", lambda names: tuple(parse_host(name).lower() for name in names)),
-        metrics=get("metrics", lambda text: parse_address(text, None) if text else None),
-        metrics_peers=get("metrics_peers", _metrics_peers),
-        join=get("join", _join_addresses),
-        key_file=get("key_file", _path),
-        state_dir=get("state_dir", lambda text: _path(text) if text else _default_state_dir(environ)),
-        tags=get("tag", lambda items: _pairs(items, "KEY=VALUE")),
-        interval_s=get("interval", float),
-        neighbors=get("neighbors", int),
-        targets=get(
-            "target", lambda items: {n: parse_host(h) for n, h in _pairs(items, "NAME=HOST").items()}
-        ),
-        log_level=get("log_level", _log_level),
-    )
+    settings = Settings(**{field: _parse(option, *given[option.key]) for field, option in OPTIONS.items()})
     # The core owns the rules for names, tags and rates.
     host = settings.advertise.host if settings.advertise else ""
     settings.peer_config(host if is_ip(host) else "", PEER_PORT)
@@ -138,7 +217,7 @@ def misspelled_variables(environ: Mapping[str, str] = os.environ) -> dict[str, s
 
     These are no error, because others share the prefix: Kubernetes sets DMFPEER_PORT for a service so named.
     """
-    known = [*_SETTINGS, "config"]
+    known = [*_BY_KEY, "config"]
     found = {}
     for variable in environ:
         key = variable.removeprefix(ENV_PREFIX).lower()
@@ -148,68 +227,51 @@ def misspelled_variables(environ: Mapping[str, str] = os.environ) -> dict[str, s
     return found
 
 
-def _read_file(path: Path) -> dict[str, tuple[Any, str]]:
+def _parse(option: Option, value: Any, origin: str) -> Any:
+    import msgspec
+
+    if option.repeatable and isinstance(value, str):
+        value = [value]
     try:
-        table = tomllib.loads(read_text(path, "configuration file"))
+        return option.parse(msgspec.convert(value, option.written, strict=False))
+    except (ValueError, msgspec.ValidationError) as error:
+        words = re.sub(r"(\S{80})\S+", r"\1...", str(error))
+        raise InputError(f"{origin}: {textwrap.shorten(words, 300)}") from None
+
+
+def _read_file(path: Path) -> dict[str, tuple[Any, str]]:
+    import tomllib
+
+    text = read_text(path, "configuration file")
+    try:
+        if _ENDLESS_KEY.search(text):
+            raise RecursionError
+        table = tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{path} is not valid TOML: {error}") from None
+        raise InputError(f"{path} is not valid TOML: {error!s:.300}") from None
+    except RecursionError:
+        raise InputError(f"{path} nests lists or tables too deeply") from None
+    except ValueError:
+        raise InputError(f"{path} holds a number with too many digits") from None
     given: dict[str, tuple[Any, str]] = {}
     for written, value in table.items():
-        key = _PLURALS.get(written.replace("-", "_"), written.replace("-", "_"))
-        if key not in _SETTINGS:
-            close = difflib.get_close_matches(key.lower(), _SETTINGS, 1)
-            hint = f"did you mean {close[0]!r}?" if close else f"the keys are {', '.join(_SETTINGS)}"
-            raise InputError(f"{path}: unknown key {written!r}; {hint}")
-        if key in given:
-            raise InputError(f"{path}: {written!r} sets {key!r} a second time; keep one of them")
-        if key in _PATHS and isinstance(value, str) and value:
-            value = str(path.parent / os.path.expanduser(value))
-        given[key] = (value, f"{written} in {path}")
+        option = _SPELLINGS.get(written.replace("-", "_"))
+        if option is None:
+            close = difflib.get_close_matches(written[:80].lower(), _BY_KEY, 1)
+            hint = f"did you mean {close[0]!r}?" if close else f"the keys are {', '.join(_BY_KEY)}"
+            raise InputError(f"{path}: unknown key {written[:80]!r}; {hint}")
+        if option.key in given:
+            raise InputError(f"{path}: {written!r} sets {option.key!r} a second time; keep one of them")
+        origin = f"{written} in {path}"
+        if option.parse is _path and value != "":
+            value = str(path.parent / _parse(option, value, origin))
+        given[option.key] = (value, origin)
     return given
 
 
-def _split(key: str, text: str) -> list[str]:
-    """The items of a variable. Only a tag's value may hold a space."""
-    items = text.split(",") if key == "tag" else text.replace(",", " ").split()
-    return [item.strip() for item in items if item.strip()]
-
-
-def _path(text: str) -> Path:
-    return Path(os.path.expanduser(text))
-
-
-def _remote(text: str, default_port: int) -> Address:
-    address = parse_address(text, default_port)
-    if address.wildcard or (default_port and not address.port):
-        raise ValueError(f"nobody can connect to {text!r}; name one host and its port")
-    return address
-
-
-def _join_addresses(items: Iterable[str]) -> tuple[Address, ...]:
-    return tuple(dict.fromkeys(_remote(text, PEER_PORT) for item in items for text in _split("join", item)))
-
-
-def _pairs(items: _Pairs, form: str) -> dict[str, str]:
-    if isinstance(items, dict):
-        return {key: str(value) for key, value in items.items()}
-    return parse_pairs(items, form)
-
-
-def _metrics_peers(count: int) -> int:
-    if not 0 <= count <= MAX_METRICS_PEERS:
-        raise ValueError(f"{count} is not from 0 to {MAX_METRICS_PEERS}")
-    return count
-
-
-def _log_level(text: str) -> str:
-    if text.lower() not in LOG_LEVELS:
-        raise ValueError(f"{text!r} is not one of {', '.join(LOG_LEVELS)}")
-    return text.lower()
-
-
-def _default_state_dir(environ: Mapping[str, str]) -> Path:
+def _default_state_dir(environ: Mapping[str, str]) -> str:
     if from_systemd := environ.get("STATE_DIRECTORY"):
-        return Path(from_systemd.split(":")[0])
+        return from_systemd.split(":")[0]
     if state_home := environ.get("XDG_STATE_HOME"):
-        return Path(state_home, "dmfpeer")
-    return Path("/var/lib/dmfpeer") if os.geteuid() == 0 else _path("~/.local/state/dmfpeer")
+        return os.path.join(state_home, "dmfpeer")
+    return "/var/lib/dmfpeer" if os.geteuid() == 0 else "~/.local/state/dmfpeer"

@@ -10,7 +10,7 @@ from click.testing import CliRunner
 from dmfpeer.cli import cli
 from dmfpeer.client import Client
 from dmfpeer.terminal import table
-from tests.daemon.harness import command
+from tests.daemon.harness import DMFPEER, clean_environment, command
 
 
 @pytest.mark.parametrize(
@@ -47,6 +47,24 @@ def test_errors_are_one_line_with_the_right_status(trio, mesh):
         result = command("rtt", *arguments)
         assert (result.returncode, result.stdout, result.stderr.count("\n")) == (status, "", 1)
         assert words in result.stderr
+
+
+@pytest.mark.parametrize("arguments", ["keygen", "--help", "--version", "status", "peers --json"])
+def test_output_to_a_full_disk_fails_with_one_line(trio, arguments):
+    with open("/dev/full", "w") as full:
+        result = subprocess.run(
+            [*DMFPEER, *arguments.split()],
+            stdout=full,
+            stderr=subprocess.PIPE,
+            env=clean_environment() | {"DMFPEER_API": trio[0].api},
+        )
+    assert result.returncode == 1
+    assert result.stderr == b"dmfpeer: cannot write to standard output: No space left on device\n"
+
+
+def test_a_full_disk_under_standard_error_keeps_the_exit_status():
+    with open("/dev/full", "w") as full:
+        assert subprocess.run([*DMFPEER, "rtt"], stderr=full, env=clean_environment()).returncode == 2
 
 
 def test_the_shell_completes_host_names(trio):

@@ -1,14 +1,34 @@
+import os
+import re
 from pathlib import Path
 
 import pytest
 
+from dmfpeer.daemon import textfile
 from dmfpeer.daemon.address import Address, parse_address
 from dmfpeer.daemon.keys import generate_key, read_keys
 from dmfpeer.daemon.settings import load_settings, misspelled_variables
 from dmfpeer.errors import InputError
-from tests.daemon.harness import command
+from tests.daemon.harness import command, patched, until
 
 KEY = {"key_file": "cluster.key"}
+# No two in a row have one cause, so that each reload can be told from the one before.
+BROKEN_FILES = [
+    (b'key_file = "a\\u0000b"', "key_file in .*NUL"),
+    (b"join = " + b"[" * 5000, "too deeply"),
+    (b'state_dir = "~\\u0000"', "state_dir in .*NUL"),
+    (b"tags = " + b"{a = " * 5000, "too deeply"),
+    (b"neighbors = " + b"9" * 5000, "too many digits"),
+    (b"a." * 100_000 + b"a = 1", "too deeply"),
+    (b"metrics_peers = 0x" + b"f" * 5000, "metrics_peers in .*from 0 to"),
+    (b"[tags]\nrack = 0x" + b"f" * 5000, "tags in .*'rack'"),
+    (b"[tags]\nssd = true", "tags in .*'ssd' is not text"),
+    (b"[targets]\ndb.example = '192.0.2.1'", "targets in .*'db' is not text"),
+    (b'log_level = "' + b"x" * 100_000 + b'"', "log_level in .*is not one of"),
+    (b"x" * 100_000 + b" = 1", "unknown key"),
+    (b"#" * (textfile.MAX_FILE_BYTES + 1), "over 1 MiB"),
+    ("name = 'a'".encode("utf-16"), "not UTF-8"),
+]
 
 
 def from_file(tmp_path, text, environ=None, **flags):
@@ -109,3 +129,61 @@ def test_run_needs_a_key_and_keygen_makes_one(tmp_path):
     assert "dmfpeer keygen" in refused.stderr
     (tmp_path / "key").write_text(command("keygen").stdout)
     assert command("run", "--check", "--name=a", DMFPEER_KEY_FILE=str(tmp_path / "key")).returncode == 0
+
+
+@pytest.mark.parametrize(("content", "cause"), BROKEN_FILES, ids=[cause for _, cause in BROKEN_FILES])
+def test_a_broken_file_gets_a_short_message_with_the_cause(tmp_path, content, cause):
+    (tmp_path / "dmfpeer.toml").write_bytes(content)
+    with pytest.raises(InputError, match=cause) as raised:
+        load_settings({"config": str(tmp_path / "dmfpeer.toml"), **KEY}, {})
+    assert len(str(raised.value)) < 500
+
+
+def test_a_reload_of_a_broken_file_changes_nothing(mesh):
+    config = mesh.folder / "dmfpeer.toml"
+    config.write_text('tag = ["role=old"]')
+    hurried = patched("from dmfpeer.daemon import textfile\ntextfile.READ_DEADLINE_S = 0.2")
+    a = mesh.start("a", f"--config={config}", launcher=hurried).wait_up()
+    keys = a.status()["key_fingerprints"]
+
+    def reload_fails(cause):
+        a.reload()
+        until(lambda: re.search(f"changed nothing: .*{cause}", a.problems()))
+        assert (a.status()["tags"], a.status()["key_fingerprints"]) == ({"role": "old"}, keys)
+
+    for content, cause in BROKEN_FILES:
+        config.write_bytes(content)
+        reload_fails(cause)
+    config.write_text('tag = ["role=new"]')
+    mesh.key_file.unlink()
+    os.mkfifo(mesh.key_file)
+    reload_fails("key file .* did not end")
+    mesh.key_file.unlink()
+    mesh.new_key_file("cluster")
+    a.reload()
+    until(lambda: a.status()["tags"] == {"role": "new"})
+    assert not a.problems()
+    assert "Traceback" not in a.log
+
+
+@pytest.mark.parametrize(
+    ("flag", "cause"),
+    [
+        ("--key-file=/dev/urandom", "/dev/urandom is over 1 MiB"),
+        ("--config=/dev/zero", "/dev/zero is over 1 MiB"),
+        ("--key-file=/", "Is a directory"),
+        ("--key-file=two\nlines", "two\\nlines: No such file"),
+    ],
+)
+def test_a_path_that_is_no_file_of_text_stops_the_start_with_one_line(flag, cause):
+    refused = command("run", flag)
+    assert (refused.returncode, refused.stderr.count("\n")) == (2, 1)
+    assert cause in refused.stderr
+
+
+def test_a_key_may_come_through_a_pipe():
+    reader, writer = os.pipe()
+    with open(reader) as _, open(writer, "w") as pipe:
+        pipe.write(generate_key())
+        pipe.close()
+        assert len(read_keys(Path(f"/dev/fd/{reader}"))) == 1

@@ -30,7 +30,7 @@ class Card(msgspec.Struct, array_like=True, frozen=True, gc=False):
 
     @property
     def address(self) -> str:
-        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+        return address_text(self.host, self.port)
 
     @property
     def precedence(self) -> int:
@@ -42,6 +42,10 @@ class Card(msgspec.Struct, array_like=True, frozen=True, gc=False):
         check_host(self.host)
         if len(self.metrics) > 2 * limits.MAX_NAME_BYTES or not self.metrics.isprintable():
             raise ValueError("the metrics address is not HOST:PORT")
+
+
+def address_text(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
 @lru_cache(maxsize=4096)

@@ -6,7 +6,6 @@ which is the time that a record takes for each hop.
 """
 
 import random
-from bisect import bisect_left, bisect_right
 from typing import NamedTuple
 
 import numpy as np
@@ -58,7 +57,7 @@ class Digests:
         self._full_due -= self._full_due > 0
         count = size // (FULL_ENTRY_BYTES if full else BRIEF_ENTRY_BYTES)
         first = self._cursor if len(rows) > count else 0
-        start = bisect_left(ids.data, first)
+        start = int(ids.searchsorted(np.uint64(first)))
         # Equal slices, so that the last one of a round is not a sliver.
         left = len(rows) - start
         stop = start + -(-left // max(1, -(-left // count)))
@@ -123,7 +122,7 @@ class Digests:
 
 
 def _span(ids: NDArray[np.uint64], first: int, last: int) -> slice:
-    return slice(bisect_left(ids.data, first), bisect_right(ids.data, last))
+    return slice(int(ids.searchsorted(np.uint64(first))), int(ids.searchsorted(np.uint64(last), "right")))
 
 
 def _tags(ids: NDArray[np.uint64], shift: int) -> NDArray[np.uint16]:

@@ -1,8 +1,15 @@
-"""What a peer asks its driver to do."""
+"""What a peer asks its driver to do, and what the driver reports back."""
 
 from dataclasses import dataclass
+from typing import Literal, NamedTuple
 
 from dmfpeer.core.cards import Card
+from dmfpeer.core.wire import Told
+
+# The driver gives up on a call after this long: a long path and one retransmission.
+CALL_DEADLINE_S = 3.0
+# And on a probe after this: three geostationary hops. A later reply says more about a queue than a path.
+PROBE_TIMEOUT_S = 2.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -13,19 +20,47 @@ class Probe:
     target: bool = False
 
 
-@dataclass(frozen=True, slots=True)
-class Contact:
+class Contact(NamedTuple):
+    """Whom an exchange is with, and what for."""
+
     name: str  # empty for an address given to join through
     host: str
     port: int
     light: bool = False  # it only asks whether the peer is there, and carries no digest
+    told: Told | None = None
 
     @classmethod
-    def at(cls, card: Card, *, light: bool) -> "Contact":
-        return cls(card.name, card.host, card.port, light)
+    def at(cls, card: Card, *, light: bool, told: Told | None = None) -> "Contact":
+        return cls(card.name, card.host, card.port, light, told)
 
 
-@dataclass(frozen=True, slots=True)
-class Orders:
+class Frame(NamedTuple):
+    """What one request or reply holds. Without a body, it only asks for a ticket or gives one."""
+
+    ticket: bytes
+    body: bytes
+
+
+class Call(NamedTuple):
+    """One round trip of an exchange: send the frame, and report the reply or the failure."""
+
+    contact: Contact
+    frame: Frame
+    sent_at: float
+    retried: bool = False
+
+
+class Failure(NamedTuple):
+    """Why an exchange did not complete. `reason` is the PeerError's, if there was one."""
+
+    result: Literal["timeout", "error", "refused", "invalid", "self"]
+    text: str
+    reason: str = ""
+
+
+TIMEOUT = Failure("timeout", f"no answer within {CALL_DEADLINE_S:g} s")
+
+
+class Orders(NamedTuple):
     probes: list[Probe]
-    contacts: list[Contact]
+    calls: list[Call]

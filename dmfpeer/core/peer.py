@@ -3,11 +3,11 @@
 Whoever drives it (the daemon, or the simulator) calls `tick` once an interval and carries out the orders:
 
     a Probe     measure the RTT, then call `probed`
-    a Contact   send `request(...)` to that peer, whose driver calls `serve`;
-                then call `accept` with the reply, or `failed`
+    a Call      send its frame to that peer, whose driver calls `serve`; then call `replied` with the
+                reply or the failure, which may give a further Call
 
 An ordinary tick probes one neighbor, and exchanges with the one probed before, which so learns the result.
-The driver vouches that each body comes from a holder of the cluster key, and is not a replay.
+The driver vouches that each frame comes from a holder of the cluster key.
 """
 
 import random
@@ -22,13 +22,15 @@ from dmfpeer.core.calls import Calls
 from dmfpeer.core.cards import ALIVE, LEFT, check_tags, member_id, target_id
 from dmfpeer.core.config import PeerConfig
 from dmfpeer.core.directory import SELF, Directory
+from dmfpeer.core.exchange import Exchanges
 from dmfpeer.core.gossip import Answer, Gossip
 from dmfpeer.core.identity import Identity
 from dmfpeer.core.learner import Learner, heartbeat_ticks
 from dmfpeer.core.membership import Membership
 from dmfpeer.core.neighbors import Neighbors
-from dmfpeer.core.orders import Contact, Orders, Probe
+from dmfpeer.core.orders import Call, Contact, Failure, Frame, Orders, Probe
 from dmfpeer.core.samples import INCOMING, MEMORY_TICKS, OUTGOING, Samples, Taken, is_rtt
+from dmfpeer.core.seeds import Seeds
 from dmfpeer.core.targets import Targets
 from dmfpeer.core.watch import Watch
 from dmfpeer.core.wire import Held, Message, PeerError, Told
@@ -63,7 +65,9 @@ class Peer:
         self._now = now
         self._eager_since = 0
         self._stirred = (0, 0)
-        self._calls = Calls(config, self.membership, self.watch, rng)
+        self._calls = Calls(self.membership, self.watch, rng)
+        self.seeds = Seeds(rng)
+        self._exchanges = Exchanges(self, rng.randbytes(8), now)
         self._hosts: tuple[int, set[str]] = (-1, set())
         self.membership.on_move.append(self._moved)
 
@@ -81,8 +85,9 @@ class Peer:
         self._now = now
         rival = self.identity.tick()
         contacts = [Contact.at(rival, light=True)] if rival else []
+        contacts += self.seeds.due(self.ticks, self.alone)
         if self.identity.yielding or self.identity.card.state == LEFT:
-            return Orders([], contacts)
+            return Orders([], self._begin(contacts, now))
         self.membership.tick(patience=1 + 4 * self.watch.loss)
         if self.ticks % HOUSEKEEPING_TICKS == 0:
             self._keep_house(now)
@@ -91,7 +96,7 @@ class Peer:
         self.targets.tick()
         self.learner.tick(now, self.eager)
         contacts += self._calls.due(self.ticks)
-        return Orders(self._probes(now), contacts)
+        return Orders(self._probes(now), self._begin(contacts, now))
 
     def probed(self, probe: Probe, rtt_ms: float | None, now: float) -> None:
         """The outcome of a probe: None if no reply came in time."""
@@ -118,20 +123,43 @@ class Peer:
         routine = taken is Taken.STEADY and held_out == was_held_out
         self._calls.tell(row, Told(rtt_ms, held_out), routine=routine)
 
+    def serve(self, request: Frame, source_host: str, now: float) -> Frame:
+        """Answer another peer's call. Raises PeerError."""
+        reply = self._exchanges.serve(request, source_host, now)
+        if request.body and not reply.body:
+            self.rejected["replay"] += 1
+        return reply
+
+    def replied(self, call: Call, reply: Frame | Failure, now: float) -> Call | Failure | None:
+        """Take the outcome of a call. Returns the next call, or else what went wrong, if anything did."""
+        outcome = reply if isinstance(reply, Failure) else self._exchanges.advance(call, reply, now)
+        if isinstance(outcome, Call):
+            return outcome
+        contact = call.contact
+        row = self._row_at(contact)
+        if row is not None:
+            self._calls.finished(row)
+        if not contact.name:
+            self.seeds.ended(contact, outcome)
+        elif outcome and member_id(contact.name) == self.directory.ids.item(SELF):
+            self.identity.rival_is_gone()
+        elif outcome:
+            self.watch.failed(row, outcome.text, call.sent_at, now)
+        return outcome
+
     def request(self, contact: Contact, now: float) -> bytes:
         row = self._row_at(contact)
         introduce = row is None or not self.directory.introduced[row]
         message = self._message(row, contact.host, introduce, publish=not contact.light, now=now)
         message.call_me = self.identity.wants_call
         if row is not None:
-            message.told = self._calls.to_tell.pop(row, None)
+            message.told = contact.told
             message.doubts = self.watch.doubts_for(row)
         if not contact.light:
             message.digest = self.gossip.digest(self.ticks, self.eager)
         return wire.encode(message)
 
-    def serve(self, body: bytes, source_host: str, now: float) -> bytes:
-        """Answer another peer's request. Raises PeerError."""
+    def respond(self, body: bytes, source_host: str, now: float) -> bytes:
         request = wire.decode(body)
         self._now = now
         if self._is_namesake(request):
@@ -148,7 +176,7 @@ class Peer:
         row = self._absorb(request, source_host, now)
         meant_for_me = request.you.id == self.directory.ids.item(SELF)
         if row is not None:
-            self.watch.heard(row, called=False)
+            self.watch.heard(row, now)
             self.watch.asked(request.doubts)
             if request.told and meant_for_me:
                 self._take_told(row, request.told, now)
@@ -169,46 +197,40 @@ class Peer:
         reply.more, reply.differs, reply.busy = answer.more, answer.differs, busy
         return wire.encode(reply)
 
-    def accept(self, contact: Contact, body: bytes, now: float) -> None:
-        """Take the reply to a request. Raises PeerError; the driver then calls `failed`."""
+    def accept(self, contact: Contact, body: bytes, now: float) -> Failure | None:
         reply = wire.decode(body)
         self._now = now
         if self._is_namesake(reply):
             if reply.sender.boot == self.identity.boot:
-                raise PeerError("self", "that address is this peer's own")
+                return Failure("self", "that address leads back to this peer")
             self.identity.meet_twin(reply.sender, contact.host, deciding=False)
-            return
+            return None
         if self.identity.yielding:
-            self.failed(contact, now)
-            return
+            return Failure("error", "another host holds this peer's name")
         self.identity.seen_as(reply.you.host, dialed=False)
         self.identity.called_out()
         row = self._absorb(reply, contact.host, now)
         if not contact.light:
             self.gossip.answered(reply)
-        if contact.name and member_id(contact.name) != member_id(reply.sender.name):
-            self.failed(contact, now)  # another member has that address now
         if row is not None:
+            card = self.directory.cards[row]
             self.directory.introduced[row] = reply.you.incarnation == self.identity.card.incarnation
-            self._calls.finished(row)
             if reply.busy:
                 self._calls.spare(row)
-            self.watch.heard(row, called=True)
+            if (card.host, card.port) == (contact.host, contact.port):
+                self.watch.reached(row, now)
+            else:
+                self.watch.heard(row, now)
+        if contact.name and member_id(contact.name) != member_id(reply.sender.name):
+            return Failure("error", f"{reply.sender.name!r} answers there")
+        return None
 
-    def failed(self, contact: Contact, now: float) -> None:
-        """An exchange did not complete."""
-        if contact.name and member_id(contact.name) == self.directory.ids.item(SELF):
-            self.identity.rival_is_gone()
-        elif (row := self._row_at(contact)) is not None:
-            self._calls.finished(row)
-            self.watch.failed(row)
-
-    def leave(self, now: float) -> list[Contact]:
-        """Announce a clean stop. Returns the peers to tell."""
+    def leave(self, now: float) -> list[Call]:
+        """Announce a clean stop. Returns the calls that tell other peers."""
         if self.identity.yielding:
             return []
         self.identity.revise(state=LEFT)
-        return self._calls.farewells()
+        return self._begin(self._calls.farewells(), now)
 
     def set_tags(self, tags: Mapping[str, str]) -> None:
         try:
@@ -230,9 +252,15 @@ class Peer:
             )
         return host in self._hosts[1]
 
-    def problems(self, now: float) -> list[str]:
+    def problems(self) -> list[str]:
         """What the operator should fix, each with its cause and cure."""
-        return self.identity.problems()
+        found = self.identity.problems()
+        if not self.identity.yielding:
+            found += self.watch.problems()
+        return found + self.seeds.problems() if self.alone else found
+
+    def _begin(self, contacts: list[Contact], now: float) -> list[Call]:
+        return [self._exchanges.begin(contact, now) for contact in contacts]
 
     def _probes(self, now: float) -> list[Probe]:
         if (row := self.targets.choose()) is not None:

@@ -77,14 +77,15 @@ class Samples:
             self.restart(row, side, rtt_ms, now)
             return Taken.NEWS
         before = path.rtt_ms
-        if self._watch_for_shift(row, rtt_ms, before, now):
+        if not path.wavering and self._watch_for_shift(row, rtt_ms, before, now):
             return Taken.NEWS
-        if not path.add(rtt_ms):
+        sure = path.add(rtt_ms)
+        if not sure and path.rtt_ms == before:
             return Taken.DOUBTED
         change = min(abs(path.rtt_ms - before) / before, 0.5)
         self.volatility += VOLATILITY_GAIN * (change * change - self.volatility)
         self._keep(row, side, path.rtt_ms, now)
-        return Taken.NEWS if change > SURPRISE_SHARE else Taken.STEADY
+        return Taken.DOUBTED if not sure else Taken.NEWS if change > SURPRISE_SHARE else Taken.STEADY
 
     def restart(self, row: int, side: int, rtt_ms: float, now: float) -> None:
         (self._incoming if side == INCOMING else self.filters)[row] = SampleFilter(rtt_ms)

@@ -13,7 +13,7 @@ from aiohttp import web
 from yarl import URL
 
 from dmfpeer.core import limits
-from dmfpeer.core.orders import Contact
+from dmfpeer.core.orders import CALL_DEADLINE_S, TIMEOUT, Call, Contact, Failure, Frame
 from dmfpeer.core.peer import Peer
 from dmfpeer.core.wire import PeerError
 from dmfpeer.daemon import sealing
@@ -29,9 +29,7 @@ log = logging.getLogger(__name__)
 
 EXCHANGE_PATH = "/v1/exchange"
 MAX_ENVELOPE_BYTES = limits.MAX_BODY_BYTES + sealing.OVERHEAD_BYTES
-# For each of the handshake-and-ticket and the exchange proper: a long path and one retransmission.
-EXCHANGE_DEADLINE_S = 3.0
-# Tickets held, and addresses that peers have lately connected from.
+# Addresses that peers have lately connected from.
 MAX_REMEMBERED_PEERS = 1024
 SOURCE_LIFE_S = 600.0
 _UNSENT_HEADERS = ("Accept", "Accept-Encoding", "User-Agent", "Content-Type")
@@ -45,7 +43,6 @@ class ExchangeServer:
         self._peer = peer
         self._keyring = keyring
         self._rejected = counters.rejected
-        self._tickets = sealing.TicketOffice(time.monotonic())
         self._sources: Recent[str, float] = Recent(MAX_REMEMBERED_PEERS)
 
     def is_member(self, host: str) -> bool:
@@ -65,35 +62,22 @@ class ExchangeServer:
             self._note(refusal.code, source, refusal)
             raise
         except PeerError as error:
-            if error.reason != "self":
-                self._note(error.reason, source, error)
+            self._note(error.reason, source, error)
             raise Refusal(403 if error.reason == "key" else 400, error.reason, str(error)) from None
         return Reply(request, reply)
 
     def _reply(self, envelope: bytes, source: str) -> bytes:
         now = time.monotonic()
-        request = sealing.unseal(self._keyring.keys, sealing.REQUEST, envelope)
-        body = b""
-        if self._tickets.redeem(request.ticket, now):
-            body = self._peer.serve(request.body, source, now)
+        request, key = sealing.unseal(self._keyring.keys, sealing.REQUEST, envelope)
+        reply = self._peer.serve(request, source, now)
+        if reply.body:
             self._sources[source] = now + SOURCE_LIFE_S
-        elif request.body:
-            self._rejected["replay"] += 1
         # The request's own key: the one that its sender is sure to have, halfway through a rotation.
-        return sealing.seal(request.key, sealing.reply_context(envelope), self._tickets.issue(now), body)
+        return sealing.seal(key, sealing.reply_context(envelope), reply)
 
     def _note(self, reason: str, source: str, error: Exception) -> None:
         self._rejected[reason] += 1
         log.warning("refused an exchange from %s: %s", source, error)
-
-
-class ExchangeFailed(Exception):
-    """`result` is the counter's label; `reason` is the PeerError's, of either end, if there was one."""
-
-    def __init__(self, result: str, message: str, reason: str = "") -> None:
-        super().__init__(message)
-        self.result = result
-        self.reason = reason
 
 
 class _RefusalBody(msgspec.Struct):
@@ -108,7 +92,6 @@ class ExchangeClient:
         self._keyring = keyring
         self._counters = counters
         self._source = source
-        self._tickets: Recent[Address, tuple[bytes, float]] = Recent(MAX_REMEMBERED_PEERS)
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=1.0, socket_factory=self._socket),
             cookie_jar=aiohttp.DummyCookieJar(),
@@ -120,67 +103,54 @@ class ExchangeClient:
     async def close(self) -> None:
         await self._session.close()
 
-    async def exchange(self, contact: Contact) -> ExchangeFailed | None:
-        """Run one exchange and tell the core how it went. Returns what went wrong, if anything did."""
-        address = Address(contact.host, contact.port)
-        try:
-            reply = await self._converse(address, contact)
-            self._peer.accept(contact, reply, time.monotonic())
-        except ExchangeFailed as error:
-            failure = error
-        except PeerError as error:
-            failure = ExchangeFailed("invalid", f"bad reply: {error}", error.reason)
-        except TimeoutError:
-            failure = ExchangeFailed("timeout", f"no answer within {EXCHANGE_DEADLINE_S:g} s")
-        except OSError as error:
-            failure = ExchangeFailed("error", os.strerror(error.errno) if error.errno else str(error))
-        except (aiohttp.ClientError, aiohttp.http.HttpProcessingError):
-            failure = ExchangeFailed("error", "the connection closed early, or did not speak HTTP")
-        else:
+    async def exchange(self, call: Call) -> None:
+        """Carry an exchange's calls until the core says that it has ended."""
+        outcome: Call | Failure | None = call
+        while isinstance(outcome, Call):
+            reply = await self._send(outcome)
+            outcome = self._peer.replied(outcome, reply, time.monotonic())
+        self._count(call.contact, outcome)
+
+    def _count(self, contact: Contact, failure: Failure | None) -> None:
+        if failure is None:
             self._counters.exchanges["ok"] += 1
-            return None
-        self._peer.failed(contact, time.monotonic())
-        if failure.reason != "self":
+        elif failure.result != "self":
             self._counters.exchanges[failure.result] += 1
             if failure.result == "invalid":
                 self._counters.rejected[failure.reason] += 1
             # Silence is routine in a fleet, and the core judges it. A refusal needs an operator.
             level = logging.WARNING if failure.result in ("refused", "invalid") else logging.DEBUG
-            log.log(level, "exchange with %s failed: %s", f"{contact.name} {address}".strip(), failure)
-        return failure
+            whom = f"{contact.name} {Address(contact.host, contact.port)}".strip()
+            log.log(level, "exchange with %s failed: %s", whom, failure.text)
 
-    async def _converse(self, address: Address, contact: Contact) -> bytes:
-        ticket, good_until = self._tickets.pop(address, (sealing.NO_TICKET, 0.0))
-        if time.monotonic() >= good_until:
-            ticket = (await self._post(address, sealing.NO_TICKET, b"")).ticket
-        body = self._peer.request(contact, time.monotonic())
-        reply = await self._post(address, ticket, body)
-        if not reply.body:  # the other end has restarted since it issued the ticket
-            reply = await self._post(address, reply.ticket, body)
-        if not reply.body:
-            raise ExchangeFailed("refused", "it honors no ticket; do several daemons share this address?")
-        good_for_s = sealing.TICKET_LIFE_S - 3 * EXCHANGE_DEADLINE_S
-        self._tickets[address] = (reply.ticket, time.monotonic() + good_for_s)
-        return reply.body
+    async def _send(self, call: Call) -> Frame | Failure:
+        try:
+            async with asyncio.timeout(CALL_DEADLINE_S):
+                return await self._post(Address(call.contact.host, call.contact.port), call.frame)
+        except PeerError as error:
+            return Failure("invalid", f"bad reply: {error}", error.reason)
+        except TimeoutError:
+            return TIMEOUT
+        except OSError as error:
+            return Failure("error", os.strerror(error.errno) if error.errno else str(error))
+        except (aiohttp.ClientError, aiohttp.http.HttpProcessingError):
+            return Failure("error", "the connection closed early, or did not speak HTTP")
 
-    async def _post(self, address: Address, ticket: bytes, body: bytes) -> sealing.Opened:
+    async def _post(self, address: Address, frame: Frame) -> Frame | Failure:
         key = self._keyring.keys[0]
-        envelope = sealing.seal(key, sealing.REQUEST, ticket, body)
+        envelope = sealing.seal(key, sealing.REQUEST, frame)
         url = URL(f"http://{address}{EXCHANGE_PATH}", encoded=True)
         # Only a request for a ticket is followed by another on its connection.
-        headers = {"Connection": "close"} if body else None
+        headers = {"Connection": "close"} if frame.body else None
         received = bytearray()
-        async with (
-            asyncio.timeout(EXCHANGE_DEADLINE_S),
-            self._session.post(url, data=envelope, headers=headers, allow_redirects=False) as response,
-        ):
+        async with self._session.post(url, data=envelope, headers=headers, allow_redirects=False) as response:
             while chunk := await response.content.readany():
                 received += chunk
                 if len(received) > MAX_ENVELOPE_BYTES:
                     raise PeerError("too_large", f"over {MAX_ENVELOPE_BYTES} bytes")
         if response.status != 200:
-            raise _refusal(response.status, bytes(received))
-        return sealing.unseal([key], sealing.reply_context(envelope), bytes(received))
+            return _refusal(response.status, bytes(received))
+        return sealing.unseal([key], sealing.reply_context(envelope), bytes(received))[0]
 
     def _socket(self, info: aiohttp.AddrInfoType) -> socket.socket:
         sock = socket.socket(*info[:3])
@@ -191,10 +161,10 @@ class ExchangeClient:
         return sock
 
 
-def _refusal(status: int, body: bytes) -> ExchangeFailed:
+def _refusal(status: int, body: bytes) -> Failure:
     """A refusal is not sealed, so its words are quoted and nothing is decided by them."""
     try:
         said = msgspec.json.decode(body, type=_RefusalBody)
     except (ValueError, RecursionError):
-        return ExchangeFailed("refused", f"HTTP status {status}; is this the --listen port of a dmfpeer?")
-    return ExchangeFailed("refused", f"it says {said.message[:_MAX_QUOTED_CHARS]!r}")
+        return Failure("refused", f"HTTP status {status}; is this the --listen port of a dmfpeer?")
+    return Failure("refused", f"it says {said.message[:_MAX_QUOTED_CHARS]!r}")

@@ -13,14 +13,13 @@ from typing import Any
 from dmfpeer import __version__
 from dmfpeer.core import snapshot, status
 from dmfpeer.core.answers import Answers
-from dmfpeer.core.orders import Contact, Probe
+from dmfpeer.core.orders import Probe
 from dmfpeer.core.peer import Peer
 from dmfpeer.daemon.address import Address, family_of
 from dmfpeer.daemon.counters import Counters
 from dmfpeer.daemon.echo import Echo
 from dmfpeer.daemon.exchange import ExchangeClient, ExchangeServer
 from dmfpeer.daemon.icmp import Pinger
-from dmfpeer.daemon.join import Joiner
 from dmfpeer.daemon.keys import Key, Keyring
 from dmfpeer.daemon.memory import release_free_memory
 from dmfpeer.daemon.metrics import Metrics
@@ -78,7 +77,6 @@ class Node:
         self._resolver = Resolver(hosts, settings.interval_s)
         self.server = ExchangeServer(self.peer, keyring, self.counters)
         self._client = ExchangeClient(self.peer, keyring, self.counters, source)
-        self._joiner = Joiner(settings.join, self.peer, self._client, self._resolver)
         self._stopwatch = Stopwatch(self.counters)
         echo = Echo(peer_udp, settings.name, keyring, self.server.is_member, self._stopwatch, self.counters)
         self._prober = Prober(Pinger(self._stopwatch, source), echo, self._resolver, settings.targets)
@@ -92,13 +90,13 @@ class Node:
 
     def tick(self) -> None:
         self._follow_advertised_name()
+        addresses = self._resolver.addresses
+        self.peer.seeds.replace((ip, port) for host, port in self.settings.join for ip in addresses[host])
         orders = self.peer.tick(time.monotonic())
-        for place, probe in enumerate(orders.probes):
-            delay_s = self.settings.interval_s * place / len(orders.probes)
-            self._supervisor.spawn("probe", self._probe(probe, delay_s))
-        for contact in orders.contacts:
-            self._supervisor.spawn("exchange", self._exchange(contact))
-        self._joiner.tick(self._supervisor)
+        for probe in orders.probes:
+            self._supervisor.spawn("probe", self._probe(probe))
+        for call in orders.calls:
+            self._supervisor.spawn("exchange", self._client.exchange(call))
         self.metrics.drain_scores()
         self._save_if_due()
         if self.peer.ticks % TRIM_EVERY_TICKS == 1:
@@ -111,7 +109,7 @@ class Node:
         self._until_save = 0  # the file must name the new keys before the old ones go
 
     async def leave(self) -> None:
-        farewells = [self._exchange(contact) for contact in self.peer.leave(time.monotonic())]
+        farewells = [self._client.exchange(call) for call in self.peer.leave(time.monotonic())]
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(LEAVE_DEADLINE_S):
                 await asyncio.gather(self._save(), *farewells)
@@ -120,15 +118,17 @@ class Node:
         """A peer that was told of no others is a cluster of one, and ready."""
         if self.peer.identity.yielding:
             return "another host holds this peer's name"
-        if self._joiner.waiting:
+        if self.peer.watch.isolated:
+            return "this peer is isolated: no other member answers"
+        if self.settings.join and self.peer.alone and not self.peer.seeds.only_self:
             return "no other member has been reached"
         if self.settings.join and not self.peer.alone and not self.peer.samples.filters:
             return "no RTT has been measured yet"
         return None
 
     def problems(self) -> list[str]:
-        found = self.peer.problems(time.monotonic())
-        for part in (self._resolver, self._joiner, self._prober, self._state):
+        found = self.peer.problems()
+        for part in (self._resolver, self._prober, self._state):
             found += part.problems()
         if self._failed_probes >= FAILED_PROBES_TO_REPORT and not self.peer.alone:
             found.append("no probe of a member succeeds; allow ICMP echo, or UDP on the peer port, both ways")
@@ -181,9 +181,7 @@ class Node:
         if addresses and self.peer.identity.card.host not in addresses:
             self.peer.set_host(min(addresses, key=family_of))
 
-    async def _probe(self, probe: Probe, delay_s: float) -> None:
-        if delay_s:
-            await asyncio.sleep(delay_s)
+    async def _probe(self, probe: Probe) -> None:
         if probe.target:
             outcome = await self._prober.measure_target(probe.name)
         else:
@@ -192,9 +190,6 @@ class Node:
         # A local error or a stepped clock says nothing about the path.
         if outcome.result in ("ok", "timeout"):
             self.peer.probed(probe, outcome.rtt_ms, time.monotonic())
-
-    async def _exchange(self, contact: Contact) -> None:
-        await self._client.exchange(contact)
 
     def _save_if_due(self) -> None:
         if self._was_alone != self.peer.alone:

@@ -1,50 +1,102 @@
 """From noisy samples of one path to its RTT.
 
-Queues only ever add delay, so the estimate is a low quantile of the last few samples. A sample far from
-them is held back until another confirms it: a spike changes nothing, and a new route takes two samples.
+Queues only ever add delay, so the estimate is the path's floor: a low quantile of the samples near it. A
+sample far from them is held back until others confirm it. On a steady path a spike changes nothing, and a
+new route takes two samples. On a path that keeps returning to its floor, a rise takes a run of slow samples
+that chance would not give, and the interval reaches up to them.
 """
 
-WINDOW = 8
+import math
+
+# Samples near the floor that the estimate is taken from, and samples of any size that are remembered.
+WINDOW, MEMORY = 8, 32
 # A sample this far from the estimate, as a share of it, plus the path's own jitter, is a surprise.
 SURPRISE_SHARE = 0.08
 # Scheduling noise on the hosts themselves: no news on any path.
 SURPRISE_FLOOR_MS = 0.05
 # A few samples understate how far the path's RTT may be from them.
 MARGIN_SHARE = 0.03
+# A run of slow samples is a new route once its chance is below this.
+FALSE_RISE_CHANCE = 1e-5
 
 
 class SampleFilter:
-    __slots__ = ("doubted", "high_ms", "jitter_ms", "low_ms", "rtt_ms", "window")
+    __slots__ = (
+        "_jitter_ms",
+        "_noise_ms",
+        "_returns",
+        "_rise",
+        "_seen",
+        "high_ms",
+        "low_ms",
+        "rtt_ms",
+        "window",
+    )
 
     def __init__(self, rtt_ms: float) -> None:
-        self.doubted: list[float] = []
-        self._settle([rtt_ms])
+        self._seen = [rtt_ms]
+        self._rise = 0  # slow samples in a row, the last of those seen
+        self._returns = 0.0  # how often a rise has ended at the floor, within about MEMORY samples
+        self._restart([rtt_ms])
+
+    @property
+    def wavering(self) -> bool:
+        """One return to the floor is a spike, or a route that healed. More are the path's habit."""
+        return self._returns > 1
 
     def add(self, sample_ms: float) -> bool:
-        """Take a sample. False if it is held back, and the path should be probed again soon."""
+        """Take a sample. False if the floor is in doubt, and the path should be probed again soon."""
+        seen = self._seen = [*self._seen[1 - MEMORY :], sample_ms]
+        self._returns *= 1 - 1 / MEMORY
         change = sample_ms - self.rtt_ms
-        tolerance = SURPRISE_SHARE * self.rtt_ms + SURPRISE_FLOOR_MS + 3 * self.jitter_ms
-        if abs(change) <= tolerance:
+        tolerance = self._tolerance(self.rtt_ms) + min(3 * self._jitter_ms, self.rtt_ms / 2)
+        if change > tolerance:
+            self._rise += 1
+            run = seen[-self._rise :]
+            agree = max(run) - min(run) <= change / 4
+            if self._rise < self._rise_needed(self.rtt_ms + tolerance) + (not agree):
+                return False
+            self._restart(run)
+        elif change < -tolerance:
+            lower = [ms for ms in seen if ms < self.rtt_ms - tolerance]
+            if len(lower) < 2 and len(self.window) > 1:
+                return False
+            self._returns += 1
+            self._restart([ms for ms in lower if ms >= sample_ms - self._tolerance(sample_ms)])
+        else:
+            self._returns += self._rise > 0
             self._settle([*self.window[1 - WINDOW :], sample_ms])
-            return True
-        doubted = [old for old in self.doubted if (old > self.rtt_ms) == (change > 0)] + [sample_ms]
-        agree = len(doubted) == 2 and abs(doubted[0] - sample_ms) <= abs(change) / 4
-        first_was_slow = change < 0 and len(self.window) == 1
-        if agree or first_was_slow or len(doubted) == 3:
-            self._settle(doubted)
-            return True
-        self.doubted = doubted
-        return False
+        return len(self.window) > 1
+
+    @staticmethod
+    def _tolerance(rtt_ms: float) -> float:
+        return SURPRISE_SHARE * rtt_ms + SURPRISE_FLOOR_MS
+
+    def _rise_needed(self, slow_ms: float) -> float:
+        if not self.wavering:
+            return 2
+        earlier = self._seen[: -self._rise]
+        slow_share = (sum(ms > slow_ms for ms in earlier) + 1) / (len(earlier) + 2)
+        return min(math.log(FALSE_RISE_CHANCE) / math.log(slow_share), 2 * MEMORY)
+
+    def _restart(self, samples_ms: list[float]) -> None:
+        """A new floor: the lowest of these samples, with those that agree with it."""
+        floor_ms = self.rtt_ms = min(samples_ms)
+        self._noise_ms = 0.0
+        self._settle([ms for ms in samples_ms if ms <= floor_ms + 3 * self._tolerance(floor_ms)][-WINDOW:])
 
     def _settle(self, window: list[float]) -> None:
         ordered = sorted(window)
         quartile = (len(window) - 1) // 4
         low, high = ordered[quartile], ordered[-1 - quartile]
-        self.jitter_ms = high - low
-        # A full window moves the estimate only by more than its own noise, so that answers hold still.
-        if len(window) < WINDOW or abs(low - self.rtt_ms) > self.jitter_ms:  # type: ignore[has-type]
+        self._jitter_ms = high - low
+        self._noise_ms = max(self._jitter_ms, self._noise_ms * (1 - 1 / WINDOW))
+        # A full window moves the estimate only by more than its noise, so that answers hold still.
+        if len(window) < WINDOW or abs(low - self.rtt_ms) > self._noise_ms:
             self.rtt_ms = low
+        if self.wavering:
+            high = max(high, sorted(self._seen)[-1 - len(self._seen) // 10])
         self.low_ms = min(ordered[0], self.rtt_ms) * (1 - MARGIN_SHARE)
         self.high_ms = max(high, self.rtt_ms) * (1 + MARGIN_SHARE)
         self.window = window
-        self.doubted = []
+        self._rise = 0

@@ -42,7 +42,7 @@ class Conditions:
 class Links:
     """The paths between the hosts of a matrix, numbered in its order.
 
-    An experiment may change `truth_ms`, `up` and `cut` between ticks. A new frame overwrites `truth_ms`.
+    An experiment may change `truth_ms`, `up` and the faults between ticks. A new frame overwrites `truth_ms`.
     Churn has a random stream of its own, so the same seed gives every algorithm the same outages.
     """
 
@@ -56,6 +56,9 @@ class Links:
         self.truth_ms: NDArray[np.float64] = np.array(matrix.rtt_ms[0], dtype=np.float64)
         self.up = np.ones(hosts, dtype=np.bool_)
         self.cut = np.zeros((hosts, hosts), dtype=np.bool_)
+        self.killed: set[int] = set()  # hosts that answer pings and refuse connections: no daemon runs
+        self.refused: set[tuple[int, int]] = set()  # callers and the hosts that reset their connections
+        self.blocked: set[tuple[int, int]] = set()  # senders whose own firewall fails each send to a host
         self.probes = np.zeros(hosts, dtype=np.int64)
         self._probed = np.zeros((hosts, hosts), dtype=np.bool_)
         # Writing one element through a memoryview takes half of numpy's time.
@@ -118,6 +121,8 @@ class Links:
         return self._open(source, target)
 
     def _open(self, source: int, target: int) -> bool:
+        if self.blocked and (source, target) in self.blocked:
+            return False
         return self.up.item(source) and self.up.item(target) and not self.cut.item(source, target)
 
     def _noise(self, count: int) -> NDArray[np.float64]:

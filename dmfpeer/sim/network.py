@@ -1,10 +1,14 @@
-"""The daemon's own core, one peer for each host, on the virtual clock and network."""
+"""The daemon's own core, one peer for each host, on the virtual clock and network.
+
+Calls and probes take their path's time, so they overlap with each other and with ticks, as real ones do.
+"""
 
 import dataclasses
+import heapq
 import ipaddress
+import itertools
 import random
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
@@ -12,18 +16,19 @@ from dmfpeer.core.answers import Answers
 from dmfpeer.core.cards import member_id, target_id
 from dmfpeer.core.config import PeerConfig
 from dmfpeer.core.directory import SELF
-from dmfpeer.core.orders import Contact, Probe
+from dmfpeer.core.orders import CALL_DEADLINE_S, PROBE_TIMEOUT_S, TIMEOUT, Call, Failure, Frame, Probe
 from dmfpeer.core.peer import Peer
 from dmfpeer.core.wire import PeerError
 from dmfpeer.sim.algorithm import Outcome
 from dmfpeer.sim.links import Links
 
 # What the daemon sends beside the core's bodies, as captured on a link: Ethernet, IP and TCP headers of a
-# connection, HTTP headers and the seal. A first contact takes one more round trip.
-CALLER_BYTES, CALLED_BYTES, FIRST_CONTACT_BYTES = 427, 447, 170
+# connection, HTTP headers and the seal. Asking for a ticket takes one more round trip.
+CALLER_BYTES, CALLED_BYTES, TICKET_BYTES = 427, 447, 170
 PROBE_BYTES, SEGMENT_BYTES, SEGMENT_HEADER_BYTES, FAILED_CALL_BYTES = 50, 1448, 66, 3 * 74
-# An exchange that gets no answer is given up after the daemon's deadline.
-DEADLINE_TICKS = 3
+# What a call takes on a pair that the matrix has no RTT for.
+UNKNOWN_RTT_S = 0.1
+REFUSED, NOT_PERMITTED = Failure("error", "Connection refused"), Failure("error", "Operation not permitted")
 
 # The virtual hosts' addresses, which no packet is ever sent to.
 _FIRST_ADDRESS = ipaddress.IPv4Address("198.18.0.1")
@@ -67,9 +72,8 @@ class Mesh:
         }
         self._cards = {host: config.card() for host, config in self.configs.items()}
         self._at = {config.host: host for host, config in self.configs.items()}
-        self._acquainted = np.zeros((links.hosts, links.hosts), bool)
-        self._failures: defaultdict[int, list[tuple[Peer, Contact]]] = defaultdict(list)
-        self._tick = 0
+        self._events: list[tuple[float, int, Callable[..., None], tuple[object, ...]]] = []
+        self._serials = itertools.count()
 
     @staticmethod
     def name(host: int) -> str:
@@ -80,6 +84,7 @@ class Mesh:
         self._at.pop(self.configs[host].host, None)
         config = self.configs[host] = dataclasses.replace(self.configs[host], **changes)  # type: ignore[arg-type]
         self._at[config.host] = host
+        self.links.killed.discard(host)
         peer = self.peers[host] = Peer(config, self.now, random.Random(self._rng.getrandbits(64)))
         if join is None:
             peer.directory.reserve(self.links.hosts)
@@ -87,44 +92,90 @@ class Mesh:
                 if other != host:
                     peer.membership.merge(card, news=False)
         elif join != host:
-            self.exchange(host, Contact("", self.configs[join].host, self.configs[join].port))
+            peer.seeds.replace([(self.configs[join].host, self.configs[join].port)])
         return peer
 
     def step(self, tick: int) -> None:
-        self._tick = tick
-        self.now = float(tick)
-        for peer, contact in self._failures.pop(tick, ()):
-            peer.failed(contact, self.now)
-        running = [host for host in self.configs if self.links.up[host]]
+        running = [host for host in self.configs if self.runs(host)]
         for host in running:
             if host not in self.peers:
                 self.start(host)
         for place, host in enumerate(running):
-            self.now = tick + place / len(running)
-            orders = self.peers[host].tick(self.now)
-            for contact in orders.contacts:
-                self.exchange(host, contact)
+            self.run_events(tick + place / len(running))
+            peer = self.peers[host]
+            orders = peer.tick(self.now)
             for probe in orders.probes:
-                self._probe(host, probe)
+                self._probe(host, peer, probe)
+            for call in orders.calls:
+                self.send(host, peer, call)
+        self.run_events(tick + 1)
 
-    def exchange(self, host: int, contact: Contact) -> None:
-        caller, now = self.peers[host], self.now
-        request = caller.request(contact, now)
-        called = self._at.get(contact.host)
-        if called is None or called not in self.peers or not self.links.carries(host, called):
-            self.bytes_sent[host] += FAILED_CALL_BYTES
-            self._failures[self._tick + DEADLINE_TICKS].append((caller, contact))
-            return
-        greeting = 0 if self._acquainted[host, called] else FIRST_CONTACT_BYTES
-        self._acquainted[host, called] = True
-        self.bytes_sent[host] += CALLER_BYTES + greeting + _on_wire(request)
+    def runs(self, host: int) -> bool:
+        return self.links.up.item(host) and host not in self.links.killed
+
+    def run_events(self, until: float) -> None:
+        events = self._events
+        while events and events[0][0] <= until:
+            self.now, _, action, arguments = heapq.heappop(events)
+            action(*arguments)
+        self.now = until
+
+    def route(self, host: int, address: str) -> int | None:
+        """The host that a packet from `host` to this address arrives at."""
+        return self._at.get(address)
+
+    def send(self, host: int, peer: Peer, call: Call, connected: bool = False) -> None:
+        """Carry a call. Unless it follows a ticket's on one connection, it begins with a handshake."""
+        links, called = self.links, self.route(host, call.contact.host)
+        failure, after_s = TIMEOUT, CALL_DEADLINE_S
+        if (host, called) in links.blocked:
+            failure, after_s = NOT_PERMITTED, 0
+        elif called is not None and links.carries(host, called):
+            rtt_s = links.truth_ms.item(host, called) / 1000
+            rtt_s = rtt_s if rtt_s == rtt_s else UNKNOWN_RTT_S
+            if called in links.killed or called not in self.peers or (host, called) in links.refused:
+                failure, after_s = REFUSED, min(rtt_s, after_s)
+            elif rtt_s * (2 - connected) < CALL_DEADLINE_S:
+                self._after(rtt_s * (1.5 - connected), self._serve, host, peer, call, called, rtt_s)
+                return
+        self.bytes_sent[host] += FAILED_CALL_BYTES
+        self._after(after_s, self._return, host, peer, call, failure)
+
+    def _serve(self, host: int, peer: Peer, call: Call, called: int, rtt_s: float) -> None:
+        reply: Frame | Failure
         try:
-            reply = self.peers[called].serve(request, caller.config.host, now)
-            self.bytes_sent[called] += CALLED_BYTES + greeting + _on_wire(reply)
-            self.bytes_sent[host] += len(reply) // (2 * SEGMENT_BYTES) * SEGMENT_HEADER_BYTES  # its ACKs
-            caller.accept(contact, reply, now)
-        except PeerError:
-            caller.failed(contact, now)
+            reply = self.peers[called].serve(call.frame, peer.config.host, self.now)
+        except PeerError as error:
+            reply = Failure("refused", str(error))
+        sent, received = call.frame.body, reply.body if isinstance(reply, Frame) else b""
+        acks = len(received) // (2 * SEGMENT_BYTES) * SEGMENT_HEADER_BYTES
+        self.bytes_sent[host] += CALLER_BYTES + _on_wire(sent) + acks if sent else TICKET_BYTES
+        self.bytes_sent[called] += CALLED_BYTES + _on_wire(received) if sent else TICKET_BYTES
+        if self.loses_reply(called, host):
+            self._after(call.sent_at + CALL_DEADLINE_S - self.now, self._return, host, peer, call, TIMEOUT)
+        else:
+            self._after(rtt_s / 2, self._return, host, peer, call, reply)
+
+    def loses_reply(self, called: int, host: int) -> bool:
+        """A firewall lets replies through, so only a host that has gone down meanwhile loses one."""
+        return not (self.runs(called) and self.runs(host))
+
+    def _return(self, host: int, peer: Peer, call: Call, reply: Frame | Failure) -> None:
+        if self._listens(host, peer, self._return, call, reply):
+            outcome = peer.replied(call, reply, self.now)
+            if isinstance(outcome, Call):
+                self.send(host, peer, outcome, connected=not call.frame.body)
+
+    def _listens(self, host: int, peer: Peer, action: Callable[..., None], *arguments: object) -> bool:
+        """A peer that was killed or replaced hears nothing. One whose host is down hears once it is up."""
+        if self.peers[host] is not peer or host in self.links.killed:
+            return False
+        if not self.links.up.item(host):
+            self._after(1, action, host, peer, *arguments)
+        return bool(self.links.up.item(host))
+
+    def _after(self, delay_s: float, action: Callable[..., None], *arguments: object) -> None:
+        heapq.heappush(self._events, (self.now + max(delay_s, 0), next(self._serials), action, arguments))
 
     def outcome(self) -> Outcome:
         hosts = self.links.hosts
@@ -141,10 +192,15 @@ class Mesh:
             np.fill_diagonal(matrix, 0)
         return Outcome(predicted, answered, np.array(self.bytes_sent), low, high, age)
 
-    def _probe(self, host: int, probe: Probe) -> None:
-        other = int(probe.name.removeprefix("host-")) if probe.target else self._at.get(probe.host)
+    def _probe(self, host: int, peer: Peer, probe: Probe) -> None:
+        other = int(probe.name.removeprefix("host-")) if probe.target else self.route(host, probe.host)
         rtt_ms = None if other is None else self.links.probe(host, other)
         self.bytes_sent[host] += PROBE_BYTES
         if other is not None and rtt_ms is not None:
             self.bytes_sent[other] += PROBE_BYTES
-        self.peers[host].probed(probe, rtt_ms, self.now)
+        after_s = PROBE_TIMEOUT_S if rtt_ms is None else min(rtt_ms / 1000, PROBE_TIMEOUT_S)
+        self._after(after_s, self._probed, host, peer, probe, rtt_ms)
+
+    def _probed(self, host: int, peer: Peer, probe: Probe, rtt_ms: float | None) -> None:
+        if self._listens(host, peer, self._probed, probe, rtt_ms):
+            peer.probed(probe, rtt_ms, self.now)

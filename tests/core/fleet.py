@@ -1,9 +1,12 @@
 """A small cluster on the virtual network, and what the scenarios ask of it."""
 
+from collections import Counter
+
 import numpy as np
 
 from dmfpeer.core.answers import Answers
 from dmfpeer.core.cards import STATE_NAMES
+from dmfpeer.core.orders import Frame
 from dmfpeer.core.status import host_rows
 from dmfpeer.datasets.matrix import LatencyMatrix
 from dmfpeer.datasets.world import synthetic_world
@@ -22,6 +25,11 @@ class Fleet(Mesh):
         matrix = synthetic_world(hosts, seed) if isinstance(hosts, int) else matrix_of(hosts)
         super().__init__(Links(matrix, 1, conditions, seed), neighbors, seed, **options)
         self.ticks = 0
+        self.exchanges = Counter()  # full ones that each host began and completed
+
+    def _return(self, host, peer, call, reply):
+        self.exchanges[host] += isinstance(reply, Frame) and bool(reply.body) and not call.contact.light
+        super()._return(host, peer, call, reply)
 
     def run(self, ticks):
         for _ in range(ticks):
@@ -36,6 +44,11 @@ class Fleet(Mesh):
                 return
             self.run(1)
         assert condition(), f"not within {within} ticks"
+
+    def leave(self, host):
+        for call in self.peers[host].leave(self.now):
+            self.send(host, self.peers[host], call)
+        self.run(1).links.killed.add(host)
 
     def cut(self, side, other_side, value=True):
         self.links.cut[np.ix_(side, other_side)] = self.links.cut[np.ix_(other_side, side)] = value
@@ -56,7 +69,7 @@ class Fleet(Mesh):
         }
 
     def running(self):
-        return [host for host in self.peers if self.links.up[host]]
+        return [host for host in self.peers if self.runs(host)]
 
     def seen_as(self, host):
         """The states that the other running peers give this host; None where they do not list it."""

@@ -28,7 +28,7 @@ def request_fields(fleet, sender, receiver):
 
 
 def serve(fleet, receiver, fields):
-    return fleet.peers[receiver].serve(msgpack.packb(fields), fields["sender"][1], fleet.now)
+    return fleet.peers[receiver].respond(msgpack.packb(fields), fields["sender"][1], fleet.now)
 
 
 def probe_of(fleet, host):
@@ -171,7 +171,7 @@ def test_an_hour_keeps_vectors_memory_and_error_bounded():
 class SkewedClocks(Fleet):
     def start(self, host, join=None, **changes):
         peer = super().start(host, join, **changes)
-        for name in ("tick", "probed", "request", "serve", "accept", "failed"):
+        for name in ("tick", "probed", "serve", "replied"):
             method = getattr(peer, name)
             setattr(peer, name, lambda *args, method=method: method(*args[:-1], args[-1] + 86_400 * host))
         return peer
@@ -206,10 +206,12 @@ def load_with_members(count):
         for probe in orders.probes:
             peer.probed(probe, 50.0, now)
         bodies = []
-        for contact in orders.contacts:
-            bodies.append(peer.request(contact, now))
-            peer.watch.heard(peer.directory.row_of[member_id(contact.name)], called=True)
-        bodies.append(peer.serve(other.request(Contact("", "127.1.0.1", 7470), now), "127.1.0.2", now))
+        for call in orders.calls:
+            bodies.append(call.frame.body or peer.request(call.contact, now))
+            row = peer.directory.row_of[member_id(call.contact.name)]
+            peer.watch.reached(row, now)
+            peer._calls.finished(row)
+        bodies.append(peer.respond(other.request(Contact("", "127.1.0.1", 7470), now), "127.1.0.2", now))
         if tick >= 400:
             probes += len(orders.probes)
             sent += sum(map(len, bodies))
@@ -294,8 +296,8 @@ class TwoModels(Fleet):
                 fields |= {"model": "other", "records": b"?" * 77}
             return msgpack.packb(fields)
 
-        serve, accept = peer.serve, peer.accept
-        peer.serve = lambda body, *rest: serve(foreign(body), *rest)
+        respond, accept = peer.respond, peer.accept
+        peer.respond = lambda body, *rest: respond(foreign(body), *rest)
         peer.accept = lambda contact, body, now: accept(contact, foreign(body), now)
         return peer
 

@@ -36,7 +36,7 @@ def exchange(caller, called, times):
         called.gossip.tick()
         called.membership._news.clear()
         requests.append(caller.request(contact, 1.0))
-        caller.accept(contact, called.serve(requests[-1], caller.config.host, 1.0), 1.0)
+        caller.accept(contact, called.respond(requests[-1], caller.config.host, 1.0), 1.0)
     return [wire.decode(request) for request in requests]
 
 
@@ -89,4 +89,4 @@ def test_a_digest_of_the_wrong_length_is_refused(pair, change):
     (request,) = exchange(*pair, 1)
     request.digest = msgspec.structs.replace(request.digest, **change)
     with pytest.raises(wire.PeerError, match="wrong length"):
-        pair[1].serve(wire.encode(request), pair[0].config.host, 1.0)
+        pair[1].respond(wire.encode(request), pair[0].config.host, 1.0)

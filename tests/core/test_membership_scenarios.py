@@ -47,10 +47,8 @@ def test_a_killed_peer_is_dropped_and_a_restarted_one_returns(hosts):
 
 def test_a_peer_that_leaves_is_left_at_once():
     fleet = Fleet(16).run(20)
-    for contact in fleet.peers[3].leave(fleet.now):
-        fleet.exchange(3, contact)
-    fleet.links.up[3] = False
-    fleet.until(lambda: fleet.seen_as(3) == {"left"}, within=6)
+    fleet.leave(3)
+    fleet.until(lambda: fleet.seen_as(3) == {"left"}, within=5)
 
 
 def test_an_isolated_peer_kills_nobody():
@@ -124,7 +122,7 @@ def test_a_name_that_returns_at_a_new_address_starts_afresh():
         for asked in range(2, 10)
     )
     fleet.until(lambda: fleet.errors(0, [1], range(10)).max() < 0.1, within=40)
-    assert not fleet.peers[1].problems(fleet.now)
+    assert not fleet.peers[1].problems()
 
 
 def test_two_live_hosts_with_one_name_are_reported_and_do_not_flap():
@@ -137,7 +135,7 @@ def test_two_live_hosts_with_one_name_are_reported_and_do_not_flap():
     settled = fleet.peers[1].identity.card
     fleet.run(100)
     assert all(settled in peer.directory.cards for host, peer in fleet.peers.items() if host != 7)
-    assert all("name conflict" in "".join(peer.problems(fleet.now)) for peer in (twin, fleet.peers[1]))
+    assert all("name conflict" in "".join(peer.problems()) for peer in (twin, fleet.peers[1]))
     fleet.links.up[1] = False
     fleet.until(lambda: twin.identity.card in fleet.peers[0].directory.cards, within=60)
 
@@ -148,13 +146,13 @@ def test_a_host_that_only_connects_outward_says_so_and_does_not_flap():
     for host in range(8):
         fleet.start(host, join=0)
     fleet.run(60)
-    assert "--advertise" in "".join(fleet.peers[7].problems(fleet.now))
+    assert "--advertise" in "".join(fleet.peers[7].problems())
     before = incarnations(fleet)
     assert fleet.run(300).all_alive()
     assert incarnations(fleet) == before
     assert fleet.errors(0, [7], range(7)).max() < 0.1
     fleet.links.cut[:, 7] = False
-    fleet.until(lambda: not fleet.peers[7].problems(fleet.now), within=20)
+    fleet.until(lambda: not fleet.peers[7].problems(), within=20)
 
 
 def test_a_host_that_only_connects_outward_is_missed_when_it_dies():
@@ -227,6 +225,6 @@ def test_a_peer_learns_its_address_from_the_first_exchange():
         for host in range(2)
     )
     contact = Contact("", "127.0.1.1", 7470)
-    joiner.accept(contact, seed.serve(joiner.request(contact, 0.0), "127.0.1.2", 0.0), 0.0)
+    joiner.accept(contact, seed.respond(joiner.request(contact, 0.0), "127.0.1.2", 0.0), 0.0)
     assert {card.host for card in seed.directory.cards[:2]} == {"127.0.1.1", "127.0.1.2"}
     assert seed.directory.cards[:2] == joiner.directory.cards[1::-1]

@@ -12,6 +12,7 @@ from dmfpeer.core.answers import SOURCES, Answers
 from dmfpeer.core.cards import ALIVE, DEAD, LEFT, Card, member_id
 from dmfpeer.core.directory import Directory
 from dmfpeer.core.membership import Membership
+from dmfpeer.core.orders import TIMEOUT
 from dmfpeer.core.status import host_rows
 from tests.core.fleet import Fleet
 
@@ -51,13 +52,14 @@ class UnrulyNetwork(Fleet):
         super().__init__(8, seed=seed)
         self.rng, self.old = random.Random(seed), []
 
-    def exchange(self, host, contact):
-        if not self.unruly or self.rng.random() < 0.4:
-            return super().exchange(host, contact)
-        self.old.append((self._at[contact.host], self.peers[host].request(contact, self.now), host))
-        self.peers[host].failed(contact, self.now)
-        called, body, caller = self.rng.choice(self.old)
-        self.peers[called].serve(body, self.configs[caller].host, self.now)
+    def send(self, host, peer, call, connected=False):
+        if self.unruly and call.frame.body and self.rng.random() < 0.6:
+            self.old.append((self.route(host, call.contact.host), call.frame.body, host))
+            peer.replied(call, TIMEOUT, self.now)
+            called, body, caller = self.rng.choice(self.old)
+            self.peers[called].respond(body, self.configs[caller].host, self.now)
+        else:
+            super().send(host, peer, call, connected)
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -151,7 +151,7 @@ def test_systemd_hears_ready_watchdog_reloading_and_stopping(mesh):
         hear(b"STOPPING=1")
 
 
-@pytest.mark.parametrize(("method", "task"), [("tick", "tick"), ("request", "join")])
+@pytest.mark.parametrize(("method", "task"), [("tick", "tick"), ("replied", "exchange")])
 def test_a_task_that_dies_takes_the_process_down(mesh, method, task):
     broken = patched(f"from dmfpeer.core.peer import Peer\nPeer.{method} = lambda *_: 1 / 0")
     b = mesh.start("b", join=mesh.start("a"), launcher=broken)

@@ -97,7 +97,8 @@ def test_a_new_route_takes_two_samples():
 
 
 def test_a_first_sample_that_was_slow_gives_way_at_once():
-    assert filtered([90, 20]) == ([True], 20)
+    assert filtered([90, 20, 20]) == ([False, True], 20)
+    assert filtered([90, 20])[1] == 20
 
 
 def test_queueing_does_not_raise_the_estimate():

@@ -1,0 +1,68 @@
+"""The addresses to join through: tried until they answer, and seldom ever after, so that a split heals."""
+
+import math
+import random
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from dmfpeer.core.cards import address_text
+from dmfpeer.core.orders import Contact, Failure
+
+# The longest pause between tries of one address while this peer knows nobody.
+ALONE_TICKS = 3
+# With company, the whole list gets about one try in this many ticks.
+SETTLED_TICKS = 30
+# A name may have hundreds of records.
+MAX_JOINS_A_TICK = 3
+
+
+@dataclass(slots=True)
+class _Seed:
+    tried_at_tick: float = -math.inf
+    pause_ticks: float = 0.5
+    busy: bool = False
+    failure: Failure | None = None
+
+    @property
+    def is_self(self) -> bool:
+        """So far. A load balancer may lead to another peer next time."""
+        return self.failure is not None and self.failure.result == "self"
+
+
+class Seeds:
+    def __init__(self, rng: random.Random) -> None:
+        self._rng = rng
+        self._seeds: dict[tuple[str, int], _Seed] = {}
+
+    @property
+    def only_self(self) -> bool:
+        return bool(self._seeds) and all(seed.is_self for seed in self._seeds.values())
+
+    def replace(self, addresses: Iterable[tuple[str, int]]) -> None:
+        self._seeds = {address: self._seeds.get(address) or _Seed() for address in addresses}
+
+    def due(self, tick: int, alone: bool) -> list[Contact]:
+        longest = ALONE_TICKS if alone else SETTLED_TICKS * len(self._seeds)
+        due = [
+            (seed.tried_at_tick, self._rng.random(), address)
+            for address, seed in self._seeds.items()
+            if not seed.busy and tick - seed.tried_at_tick >= min(seed.pause_ticks, longest)
+        ]
+        chosen = [address for _, _, address in sorted(due)[:MAX_JOINS_A_TICK]]
+        for address in chosen:
+            self._seeds[address].busy, self._seeds[address].tried_at_tick = True, tick
+        return [Contact("", *address) for address in chosen]
+
+    def ended(self, contact: Contact, failure: Failure | None) -> None:
+        if seed := self._seeds.get((contact.host, contact.port)):
+            seed.busy, seed.failure = False, failure
+            seed.pause_ticks = 2 * seed.pause_ticks if failure else math.inf
+
+    def problems(self) -> list[str]:
+        """For a peer that is alone."""
+        failed = [
+            f"{address_text(*address)}: {seed.failure.text}"
+            for address, seed in self._seeds.items()
+            if seed.failure and not seed.is_self
+        ]
+        return [f"cannot join through {'; '.join(failed[:MAX_JOINS_A_TICK])}; still trying"] if failed else []

@@ -2,8 +2,39 @@
 groups:
   - name: dmfpeer
     rules:
+      # With no target, no other rule has anything to judge.
+      - alert: DmfpeerNoTargets
+        expr: absent(up{job="dmfpeer"})
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Prometheus scrapes no member: the daemon that lists them is down, or none has --metrics"
+
+      - alert: DmfpeerDiscoveryDown
+        expr: up{job="dmfpeer-discovery"} == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The daemon at {{ $labels.instance }} is down, so Prometheus hears of no change of members"
+
+      # The cluster forgets a dead host, which then stops being a target. This remembers it: 1 while it is
+      # down, then a single 0 when it returns. A host that stops cleanly fails a scrape or two at most, and
+      # one whose metrics port alone is closed is not dead.
+      - record: dmfpeer:host_dead
+        expr: >-
+          (
+            1 + max_over_time(up{job="dmfpeer"}[2m]) == 1
+            and up{job="dmfpeer"} offset 2m
+            and up{job="dmfpeer"}
+            unless on (job) max by (job) (dmfpeer_members{state="dead"}) == 0
+          ) or (
+            0 * (last_over_time(dmfpeer:host_dead[1d]) == 1) and on (job, instance) up{job="dmfpeer"} == 1
+          )
+
       - alert: DmfpeerDown
-        expr: up{job="dmfpeer"} == 0
+        expr: >-
+          up{job="dmfpeer"} == 0
+          or (last_over_time(dmfpeer:host_dead[1d]) == 1 unless on (job, instance) up{job="dmfpeer"})
         for: 5m
         labels: {severity: warning}
         annotations:
@@ -11,11 +42,14 @@ groups:
 
       # This also covers members that Prometheus does not scrape.
       - alert: DmfpeerMembersDead
-        expr: quantile by (job) (0.5, dmfpeer_members{state="dead"}) >= 1
+        expr: >-
+          quantile by (job) (
+            0.5, sum by (job, instance) (dmfpeer_members{state="dead"} or dmfpeer_missing_members)
+          ) >= 1
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "Dead members: {{ $value | humanize }}; `dmfpeer peers` names them"
+          summary: "Dead members: {{ $value | humanize }}; `dmfpeer peers` names them, and later the log"
 
       - alert: DmfpeerPeerUnreachable
         expr: dmfpeer_unreachable_peers > 0

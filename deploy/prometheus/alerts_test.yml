@@ -15,6 +15,74 @@ tests:
           - exp_labels: {severity: warning, job: dmfpeer, instance: a}
             exp_annotations: {summary: Prometheus cannot scrape a}
 
+  - name: no target at all, not a moment without one
+    interval: 1m
+    input_series:
+      - {series: 'up{job="dmfpeer", instance="a"}', values: _x2 1x5 stale}
+      - {series: 'up{job="other", instance="c"}', values: 1x20}
+    alert_rule_test:
+      - {alertname: DmfpeerNoTargets, eval_time: 1m, exp_alerts: []}
+      - {alertname: DmfpeerNoTargets, eval_time: 6m, exp_alerts: []}
+      - alertname: DmfpeerNoTargets
+        eval_time: 14m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: dmfpeer}
+            exp_annotations:
+              summary: "Prometheus scrapes no member: the daemon that lists them is down, or none has --metrics"
+
+  - name: a discovery daemon that stays down, not one that restarts
+    interval: 1m
+    input_series:
+      - {series: 'up{job="dmfpeer-discovery", instance="a:7471"}', values: 1 0x2 1 0x10}
+    alert_rule_test:
+      - {alertname: DmfpeerDiscoveryDown, eval_time: 6m, exp_alerts: []}
+      - alertname: DmfpeerDiscoveryDown
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: dmfpeer-discovery, instance: "a:7471"}
+            exp_annotations: {summary: "The daemon at a:7471 is down, so Prometheus hears of no change of members"}
+
+  - name: a forgotten host until it returns or for a day, not one that stopped cleanly
+    interval: 1m
+    input_series:
+      - {series: 'dmfpeer_members{job="dmfpeer", instance="a", state="dead"}', values: 0x4 3x14 0x100}
+      - {series: 'up{job="dmfpeer", instance="dead", tag_role="db"}', values: 1x4 0x14 stale}
+      # It returns with other tags, and later stops cleanly.
+      - {series: 'up{job="dmfpeer", instance="back", tag_role="old"}', values: 1x4 0x14 stale}
+      - {series: 'up{job="dmfpeer", instance="back", tag_role="new"}', values: _x40 1x9 0 stale}
+      # These two stop cleanly while others are dead, the second before any scrape of it.
+      - {series: 'up{job="dmfpeer", instance="stopped"}', values: 1x9 0 0 stale}
+      - {series: 'up{job="dmfpeer", instance="brief"}', values: _x9 0 0 stale}
+      # It is alive behind a closed metrics port, and then stops cleanly.
+      - {series: 'up{job="dmfpeer", instance="closed"}', values: _x40 0x10 stale}
+    alert_rule_test:
+      - {alertname: DmfpeerDown, eval_time: 19m, exp_alerts: &both [
+          &dead {
+            exp_labels: {severity: warning, job: dmfpeer, instance: dead, tag_role: db},
+            exp_annotations: {summary: Prometheus cannot scrape dead}},
+          {
+            exp_labels: {severity: warning, job: dmfpeer, instance: back, tag_role: old},
+            exp_annotations: {summary: Prometheus cannot scrape back}}]}
+      - {alertname: DmfpeerDown, eval_time: 21m, exp_alerts: *both}
+      - {alertname: DmfpeerDown, eval_time: 39m, exp_alerts: *both}
+      - {alertname: DmfpeerDown, eval_time: 41m, exp_alerts: [*dead]}
+      - {alertname: DmfpeerDown, eval_time: 70m, exp_alerts: [*dead]}
+      - {alertname: DmfpeerDown, eval_time: 24h10m, exp_alerts: [*dead]}
+      - {alertname: DmfpeerDown, eval_time: 24h25m, exp_alerts: []}
+
+  - name: a dead member that is not scraped, also once it is forgotten, until it returns
+    interval: 1m
+    input_series:
+      - {series: 'dmfpeer_members{job="dmfpeer", instance="a", state="dead"}', values: 1x14 0x30}
+      - {series: 'dmfpeer_missing_members{job="dmfpeer", instance="a"}', values: 0x14 1x19 0x10}
+    alert_rule_test:
+      - alertname: DmfpeerMembersDead
+        eval_time: 17m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: dmfpeer}
+            exp_annotations: {summary: "Dead members: 1; `dmfpeer peers` names them, and later the log"}
+      - {alertname: DmfpeerMembersDead, eval_time: 36m, exp_alerts: []}
+
   - name: a member that most peers hold dead, not the view of one isolated peer
     interval: 1m
     input_series:
@@ -27,7 +95,7 @@ tests:
         eval_time: 16m
         exp_alerts:
           - exp_labels: {severity: warning, job: dmfpeer}
-            exp_annotations: {summary: "Dead members: 1; `dmfpeer peers` names them"}
+            exp_annotations: {summary: "Dead members: 1; `dmfpeer peers` names them, and later the log"}
 
   - name: a cut that lasts, not a short one
     interval: 1m

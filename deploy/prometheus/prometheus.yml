@@ -15,3 +15,10 @@ scrape_configs:
       # The tag region=eu becomes the label tag_region="eu". The prefix keeps a tag from replacing a label.
       - action: labelmap
         regex: __meta_dmfpeer_(tag_.+)
+
+  # The daemon of the URL above, only to know that it is up.
+  - job_name: dmfpeer-discovery
+    static_configs:
+      - targets: ["127.0.0.1:7471"]
+    metric_relabel_configs:
+      - {action: drop, source_labels: [__name__], regex: .+}

@@ -12,6 +12,7 @@ from dmfpeer import __version__
 from dmfpeer.core import status, wire
 from dmfpeer.core.answers import Answers
 from dmfpeer.daemon.counters import Counters
+from dmfpeer.daemon.missing import Missing
 from dmfpeer.model.vectors import MODEL_ID
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -26,6 +27,7 @@ class Metrics(Collector):
         self._peer = answers.peer
         self._counters = counters
         self._health = health
+        self._missing = Missing(answers.peer)
         self._gauges = status.Gauges(answers, most_peers) if most_peers else None
         self._registry = CollectorRegistry()
         self._errors = Histogram(
@@ -53,6 +55,11 @@ class Metrics(Collector):
         for state, count in status.member_counts(self._peer).items():
             members.add_metric([state], count)
         yield members
+        yield GaugeMetricFamily(
+            "dmfpeer_missing_members",
+            "Dead members that were forgotten within the last day, and have not returned.",
+            self._missing.count(),
+        )
         ready, problems = self._health()
         yield GaugeMetricFamily("dmfpeer_ready", "1 if /readyz answers 200.", ready)
         yield GaugeMetricFamily("dmfpeer_problems", "Problems that `dmfpeer status` lists.", problems)

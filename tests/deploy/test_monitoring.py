@@ -6,6 +6,7 @@ import json
 import math
 import re
 import shutil
+import signal
 import subprocess
 from pathlib import Path
 from string import Template
@@ -14,7 +15,7 @@ from urllib.parse import urlencode
 import pytest
 import yaml
 
-from tests.daemon.harness import Mesh, until
+from tests.daemon.harness import Mesh, patched, until
 
 pytestmark = pytest.mark.skipif(
     not (shutil.which("prometheus") and shutil.which("promtool")), reason="needs prometheus and promtool"
@@ -37,7 +38,7 @@ def test_each_alert_fires_on_its_fault_and_not_on_near_misses():
     promtool("check", "config", "prometheus.yml")
     promtool("test", "rules", "alerts_test.yml")
     tested = re.findall(r"alertname: (\w+)", (DEPLOY / "prometheus/alerts_test.yml").read_text())
-    assert set(tested) == {rule["alert"] for rule in RULES}
+    assert set(tested) == {rule["alert"] for rule in RULES if "alert" in rule}
 
 
 def test_prometheus_finds_every_peer_and_answers_every_query_of_the_dashboard(tmp_path):
@@ -58,6 +59,60 @@ def test_prometheus_finds_every_peer_and_answers_every_query_of_the_dashboard(tm
             check_dashboard(ask)
             check_rules(ask)
         promtool("check", "metrics", stdin=daemons[0].http("/metrics")[2])
+
+
+def test_a_prometheus_without_targets_says_so(tmp_path):
+    with contextlib.closing(Mesh(tmp_path)) as mesh:
+        unscraped = mesh.start("a").wait_up()
+        address = f"{mesh.new_host()}:{mesh.new_port()}"
+        with prometheus(tmp_path, address, unscraped.api, hasty=True) as ask:
+            until(lambda: ask("query", query='up{job="dmfpeer-discovery"} == 1')["result"])
+            until(lambda: firing(ask) == {("DmfpeerNoTargets", None)})
+        unscraped.stop()
+        with prometheus(tmp_path, address, unscraped.api, hasty=True) as ask:
+            until(
+                lambda: firing(ask) == {("DmfpeerNoTargets", None), ("DmfpeerDiscoveryDown", unscraped.api)}
+            )
+
+
+def test_the_alerts_of_a_dead_host_last_until_it_returns_and_a_stopped_one_has_none(tmp_path):
+    forgets_on_signal = patched(
+        "import signal\nfrom dmfpeer.core import membership\n"
+        "signal.signal(signal.SIGUSR1, lambda *_: setattr(membership, 'TOMBSTONE_TICKS', 50))"
+    )
+    with contextlib.closing(Mesh(tmp_path)) as mesh:
+        flags = [f"--metrics={mesh.new_host()}:{mesh.new_port()}" for _ in range(3)]
+        first = mesh.start("first", flags[0], launcher=forgets_on_signal)
+        dead, stopped = mesh.start("dead", flags[1], join=first), mesh.start("stopped", flags[2], join=first)
+        with prometheus(tmp_path, f"{mesh.new_host()}:{mesh.new_port()}", first.api, hasty=True) as ask:
+
+            def hosts(query):
+                return {series["metric"]["instance"] for series in ask("query", query=query)["result"]}
+
+            def alerts():
+                return {alert for alert in firing(ask) if alert[0] in ("DmfpeerDown", "DmfpeerMembersDead")}
+
+            until(lambda: hosts('up{job="dmfpeer"} == 1') == {"first", "dead", "stopped"})
+            stopped.stop()
+            until(lambda: hosts('up{job="dmfpeer"}') == {"first", "dead"} and not alerts())
+
+            both = {("DmfpeerDown", "dead"), ("DmfpeerMembersDead", None)}
+            dead.stop(signal.SIGKILL)
+            until(lambda: alerts() == both and hosts("dmfpeer:host_dead == 1") == {"dead"})
+            first.process.send_signal(signal.SIGUSR1)
+            until(lambda: hosts('up{job="dmfpeer"}') == {"first"} and not hosts("dmfpeer:host_dead"))
+            assert alerts() == both
+            assert hosts("dmfpeer_missing_members == 1") == {"first"}
+            assert "dead is still dead" in first.log
+
+            dead.state_file.unlink(missing_ok=True)
+            dead.start()
+            until(lambda: not alerts())
+
+
+def firing(ask):
+    alerts = [alert["labels"] for alert in ask("alerts")["alerts"] if alert["state"] == "firing"]
+    return {(labels["alertname"], labels.get("instance")) for labels in alerts}
 
 
 def check_dashboard(ask):
@@ -87,20 +142,22 @@ def check_dashboard(ask):
 
 def check_rules(ask):
     """promtool's tests use made-up series; these are the real ones."""
-    for rule in RULES:
+    names = [rule.get("alert") or rule["record"] for rule in RULES]
+    for name, rule in zip(names, RULES, strict=True):
         selectors = re.findall(r"\b(?:dmfpeer_\w+|up\b)(?:{.*?})?", rule["expr"])
         assert selectors
         for selector in selectors:
-            assert ask("query", query=selector)["result"], f"{rule['alert']} reads no {selector}"
-    assert [rule["name"] for rule in ask("rules")["groups"][0]["rules"]] == [rule["alert"] for rule in RULES]
+            assert ask("query", query=selector)["result"], f"{name} reads no {selector}"
+    assert [rule["name"] for rule in ask("rules")["groups"][0]["rules"]] == names
 
 
 @contextlib.contextmanager
-def prometheus(folder, address, daemon_api):
-    """On the shipped configuration, with this daemon's address and shorter intervals."""
+def prometheus(folder, address, daemon_api, hasty=False):
+    """On the shipped files, with this daemon's address and shorter intervals. `hasty` alerts in seconds."""
     config = (DEPLOY / "prometheus/prometheus.yml").read_text()
     (folder / "prometheus.yml").write_text(config.replace("127.0.0.1:7471", daemon_api).replace("15s", "1s"))
-    shutil.copy(DEPLOY / "prometheus/alerts.yml", folder)
+    rules = (DEPLOY / "prometheus/alerts.yml").read_text()
+    (folder / "alerts.yml").write_text(re.sub(r"\b[25]m\b", "2s", rules) if hasty else rules)
 
     def ask(route, **parameters):
         with contextlib.closing(http.client.HTTPConnection(address, timeout=20)) as link:

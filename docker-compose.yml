@@ -3,6 +3,8 @@
 #   docker compose up                                     API :7471, Prometheus :9090, Grafana :3000
 #   docker compose exec testbed dmfpeer testbed report    also: slow, loss, cut, partition, heal, kill
 #   PEERS=12 MATRIX=./rtt.csv docker compose up
+#
+# docker-compose 1.29 reads this file too. It knows no :+ in a variable, and refuses keys that are newer than it.
 
 x-dmfpeer: &dmfpeer
   image: ${DMFPEER_IMAGE:-dmfpeer:local}
@@ -26,14 +28,15 @@ services:
       context: .
       args:
         BASE: ${BASE_IMAGE:-python:3.12-slim}
+    # The shell adds the matrix's path, if there is one.
     command: >-
-      dmfpeer testbed start --containers --keep --peers ${PEERS:-36} ${MATRIX:+"/matrix/data/${MATRIX}"} ${OPTIONS:-}
-    volumes:
-      - type: bind
-        source: ${MATRIX:-./deploy}  # any path that exists will do when there is no matrix
-        target: /matrix/data/${MATRIX:-}
-        read_only: true
-        bind: {create_host_path: false}
+      sh -c 'exec "$$@" $${MATRIX:+"/matrix/data/$$MATRIX"}' sh
+      dmfpeer testbed start --containers --keep --peers ${PEERS:-36} ${OPTIONS:-}
+    environment:
+      MATRIX: ${MATRIX:-}
+    secrets:
+      - source: matrix
+        target: /matrix/data/${MATRIX:-none}
     cap_add: [NET_ADMIN, NET_RAW, SYS_NICE, CHOWN, DAC_OVERRIDE]
     sysctls: [net.ipv4.ip_forward=1]
     ipc: shareable
@@ -48,10 +51,8 @@ services:
     command: python3 -m dmfpeer.testbed.guest
     deploy:
       replicas: ${PEERS:-36}
-    depends_on:
-      testbed: {condition: service_started, restart: true}
     network_mode: none
-    ipc: service:testbed
+    ipc: service:testbed  # which also has Compose start the peers after it, and restart them with it
     cap_add: [NET_ADMIN, SETUID, SETGID, SETPCAP]
     sysctls: [net.ipv4.ping_group_range=65534 65534]
 
@@ -72,3 +73,8 @@ services:
       GF_AUTH_ANONYMOUS_ENABLED: "true"
     volumes:
       - ./deploy/grafana/provisioning:/etc/grafana/provisioning:ro
+
+# Unlike a volume, this takes any form of path in each version of Compose, and a missing file is never created.
+secrets:
+  matrix:
+    file: ${MATRIX:-docker-compose.yml}  # any file will do when there is no matrix

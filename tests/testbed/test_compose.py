@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import shutil
 import subprocess
 import urllib.request
@@ -9,6 +10,7 @@ import uuid
 from pathlib import Path
 
 import pytest
+import yaml
 
 from dmfpeer.client import Client
 from tests.testbed.support import eventually
@@ -72,7 +74,12 @@ def test_peers_in_containers_learn_the_matrix_without_privilege_and_leave_nothin
         with urllib.request.urlopen(f"http://{prometheus}/api/v1/query?query=dmfpeer_build_info") as reply:
             return {series["metric"]["instance"] for series in json.load(reply)["data"]["result"]}
 
-    compose("up", "--wait", "testbed", "peer", "prometheus")
+    def is_healthy():
+        containers = json.loads(docker("inspect", *compose("ps", "--quiet", "testbed", "peer").split()))
+        return [one["State"]["Health"]["Status"] for one in containers] == ["healthy"] * 4
+
+    compose("up", "--detach", "--build", "testbed", "peer", "prometheus")
+    assert eventually(is_healthy, 300, 1)
     api, prometheus = (compose("port", "testbed", port) for port in ("7471", "9090"))
     assert api.startswith("127.0.0.1:")
     assert eventually(is_accurate, 120, 1)
@@ -101,3 +108,27 @@ def test_peers_in_containers_learn_the_matrix_without_privilege_and_leave_nothin
     compose("down")
     for listing in (["ps", "--all"], ["network", "ls"], ["volume", "ls"]):
         assert not docker(*listing, "--quiet", f"--filter=label=com.docker.compose.project={compose.project}")
+
+
+@pytest.mark.parametrize("program", [COMPOSE, ["/usr/bin/docker-compose"]], ids=["current", "Debian's"])
+@pytest.mark.parametrize("matrix", [None, "rtt.csv", "../it's my rtt.csv.gz"])
+def test_the_variables_reach_the_testbed_under_each_compose(tmp_path, program, matrix):
+    if not works(*program, "version"):
+        pytest.skip(f"{' '.join(program)} is not installed")
+    variables = {"PEERS": "12", "MATRIX": matrix, "OPTIONS": "--neighbors 4 --name 'a *'"} if matrix else {}
+    path = {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
+    text = subprocess.check_output([*program, "config"], cwd=ROOT, env=path | variables, text=True)
+    config = yaml.safe_load(text.replace("$$", "$"))
+    testbed = config["services"]["testbed"]
+
+    (tmp_path / "dmfpeer").write_text("#!/bin/sh\nprintf '%s\\n' \"$@\"\n")
+    (tmp_path / "dmfpeer").chmod(0o755)
+    command = shlex.split(testbed["command"]) if isinstance(testbed["command"], str) else testbed["command"]
+    arguments = subprocess.check_output(command, env=path | testbed["environment"], text=True).splitlines()
+
+    mounted = testbed["secrets"][0]["target"]
+    given = ["12", "--neighbors", "4", "--name", "a *", mounted] if matrix else ["36"]
+    assert arguments == ["testbed", "start", "--containers", "--keep", "--peers", *given]
+    assert config["services"]["peer"]["deploy"]["replicas"] == int(given[0])
+    source = Path(config["secrets"]["matrix"]["file"]).resolve()
+    assert source == (ROOT / matrix).resolve() if matrix else source.is_file()

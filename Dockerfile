@@ -12,6 +12,8 @@ COPY pyproject.toml /src/
 RUN python3 -m venv /opt/dmfpeer && /opt/dmfpeer/bin/python -c \
     'import tomllib; print(*tomllib.load(open("/src/pyproject.toml", "rb"))["project"]["dependencies"], sep="\n")' \
     >/src/requirements.txt && /opt/dmfpeer/bin/pip install --no-cache-dir --quiet -r /src/requirements.txt
+# Later wheels of numpy need an x86-64-v2 CPU, which QEMU's kvm64 and qemu64 are not.
+RUN python -c 'import numpy' || pip install --no-cache-dir --quiet 'numpy<2.4'
 
 COPY README.md /src/
 COPY dmfpeer /src/dmfpeer

@@ -35,6 +35,10 @@ def run(check: bool, **flags: Any) -> None:
     Each setting is a flag, a variable (--key-file is DMFPEER_KEY_FILE) or a key of the --config file, in
     that order of precedence. SIGHUP reloads keys and tags; SIGTERM leaves the cluster.
     """
+    from dmfpeer.daemon import cpu
+
+    if check or cpu.is_old():
+        cpu.check_numpy()
     if check:
         from dmfpeer.daemon.keys import read_keys
 

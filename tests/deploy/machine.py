@@ -38,6 +38,17 @@ class Machine:
     def show(self, name):
         return self.run(f"systemctl show dmfpeer --value --property={name}")
 
+    def start_other_peer(self, key):
+        self.run("umask 077; cat > /root/other.key", key)
+        self.run(
+            "systemd-run --collect --unit=dmfpeer-other dmfpeer run --name=other --key-file=/root/other.key "
+            "--listen=127.0.0.2:7480 --api=127.0.0.2:7481 --join=127.0.0.1 --state-dir=/root --interval=0.2"
+        )
+
+    @property
+    def systemd_version(self):
+        return int(self.run("systemctl --version").split()[1])
+
     @property
     def journal(self):
         return self.run("journalctl --sync; journalctl --output=cat --unit='dmfpeer*'")

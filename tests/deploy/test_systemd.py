@@ -62,25 +62,22 @@ def installs_with_a_new_key(machine):
 
 
 def is_confined(machine):
-    machine.run("systemd-analyze verify --recursive-errors=no --man=no dmfpeer.service")
-    print(machine.run("systemd-analyze security --threshold=20 dmfpeer.service").splitlines()[-1])
+    if machine.systemd_version >= 250:
+        machine.run("systemd-analyze verify --recursive-errors=no --man=no dmfpeer.service")
+    assert "dmfpeer.service:" not in machine.run("systemd-analyze verify --man=no dmfpeer.service 2>&1")
+    verdict = machine.run("systemd-analyze security dmfpeer.service").splitlines()[-1]
+    print(f"systemd {machine.systemd_version}: {verdict}")
+    assert float(re.search(r"dmfpeer.service: ([\d.]+)", verdict)[1]) <= 2
+    assert machine.run("stat -c %a /run/dmfpeer /run/dmfpeer/cluster.key").split() == ["700", "600"]
     status = machine.run(f"cat /proc/{machine.show('MainPID')}/status")
     assert 61184 <= int(re.search(r"Uid:\s+(\d+)", status)[1]) <= 65519  # systemd's range for dynamic users
     assert int(re.search(r"CapEff:\s+(\w+)", status)[1], 16) == 1 << 13  # CAP_NET_RAW
 
 
-def start_other_peer(machine, key):
-    machine.run("umask 077; cat > /root/other.key", key)
-    machine.run(
-        "systemd-run --collect --unit=dmfpeer-other dmfpeer run --name=other --key-file=/root/other.key "
-        "--listen=127.0.0.2:7480 --api=127.0.0.2:7481 --join=127.0.0.1 --state-dir=/root --interval=0.2"
-    )
-
-
 def pings_as_the_dynamic_user(machine):
     machine.run("echo 1 0 > /proc/sys/net/ipv4/ping_group_range")  # the kernel's default: no ping sockets
     machine.run("systemctl restart dmfpeer")
-    start_other_peer(machine, machine.run(f"cat {KEY}"))
+    machine.start_other_peer(machine.run(f"cat {KEY}"))
     pinged = r'dmfpeer_probes_total{method="icmp",result="ok"} [1-9]'
     until(lambda: re.search(pinged, machine.run("curl -sf 127.0.0.1:7471/metrics")))
     status = machine.ask("/v1/status")
@@ -104,7 +101,7 @@ def reloads_keys_and_tags(machine):
     # Replaced by a rename this time, as editors and configuration management do.
     machine.run(f"umask 077; cat > {KEY}.tmp; mv {KEY}.tmp {KEY}; systemctl reload dmfpeer", new_key)
     until(lambda: old not in fingerprints())
-    start_other_peer(machine, new_key)
+    machine.start_other_peer(new_key)
     until(lambda: other_is("alive"))
     assert machine.show("MainPID") == pid
     assert new_key not in machine.journal
@@ -150,7 +147,10 @@ def overwrites_no_setting_or_key(machine):
 def undoes_an_upgrade_that_does_not_start(machine):
     before = machine.run("ls /opt/dmfpeer; readlink /opt/dmfpeer/current")
     service = "/clone/dmfpeer/daemon/service.py"
-    machine.run(f"cp {service} /root/good; echo 'raise SystemExit(\"a bad release\")' > {service}")
+    machine.run(
+        f"cp {service} /root/good; cat > {service}",
+        'print("\\n." * 30, flush=True)\nraise SystemExit("a bad release")',
+    )
     done = machine.attempt(UPGRADE)
     assert (done.returncode, "a bad release" in done.stderr) == (1, True), done.stderr
     assert machine.run("ls /opt/dmfpeer; readlink /opt/dmfpeer/current") == before

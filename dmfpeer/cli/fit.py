@@ -6,6 +6,7 @@ import math
 import os
 import sys
 import time
+import warnings
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
@@ -14,7 +15,9 @@ from typing import Any
 import click
 
 from dmfpeer.cli.matrix_options import Command, columns_option
+from dmfpeer.datasets.origin import Origin
 from dmfpeer.errors import DmfpeerError, InputError
+from dmfpeer.terminal import printable
 
 EXTRAS = {"fit": ("numba", "polars", "tqdm"), "cluster": ("distributed", "redis")}
 MAX_RANK = 512
@@ -22,11 +25,30 @@ MAX_RANK = 512
 MAX_GRID = 64
 MAX_SETTING = 1e6
 MAX_THREADS = 1024
+SHOWN_FILES = 20
 
 
 def _require(extra: str) -> None:
     if not all(map(importlib.util.find_spec, EXTRAS[extra])):
         raise DmfpeerError(f"this needs the extra '{extra}'; run: pip install 'dmfpeer[{extra}]'")
+
+
+def _load_polars() -> None:
+    """Before numpy. On an old CPU both die of an illegal instruction, and only Polars warns of it first."""
+    _require("fit")
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", "Missing required CPU features", RuntimeWarning)
+        try:
+            importlib.import_module("polars")
+        except RuntimeWarning as warning:
+            if "sse4.2" in str(warning):
+                raise DmfpeerError(
+                    "this CPU lacks AVX2 and SSE4.2, so no build of Polars runs on it; give a virtual "
+                    "machine the CPU type 'host', or x86-64-v2 and run: pip install 'polars[rtcompat]'"
+                ) from None
+            raise DmfpeerError(
+                "this CPU lacks AVX2 or the like, which Polars needs; run: pip install 'polars[rtcompat]'"
+            ) from None
 
 
 def _say(message: str) -> None:
@@ -116,9 +138,9 @@ def fit(
         raise InputError("a cluster needs both --scheduler and --parameter-server; give both or neither")
     if math.prod(len(chosen[name]) or 1 for name in ("ranks", "steps", "ridges")) > MAX_GRID:
         raise InputError(f"the grid has over {MAX_GRID} settings; give fewer ranks, steps or lambdas")
-    _require("fit")
     if threads:
         os.environ.setdefault("POLARS_MAX_THREADS", str(threads))
+    _load_polars()
     from dmfpeer.fit import run
 
     run.check_destination(out)
@@ -136,11 +158,24 @@ def fit(
     click.echo(json.dumps(report) if as_json else "\n".join(_describe(report)))
 
 
+def _listed(files: list[str]) -> str:
+    more = f" and {len(files) - SHOWN_FILES:,} more (--json lists all)" * (len(files) > SHOWN_FILES)
+    return printable(", ".join(files[:SHOWN_FILES])) + more
+
+
 def _describe(report: dict[str, Any]) -> list[str]:
+    alike: dict[str, list[str]] = {}
+    for origin in report["files"]:
+        alike.setdefault(Origin(**origin).how, []).append(origin["file"])
+    lines = [f"read {_listed(files)}: {how}" for how, files in alike.items()]
+    if report["skipped_files"]:
+        lines.append(f"skipped as hidden, empty or no log: {_listed(report['skipped_files'])}")
     kind = "symmetric" if report["symmetric"] else "directed"
-    lines = [", ".join([*(f"{report[key]:,} {key}" for key in ("edges", "sources", "destinations")), kind])]
+    lines.append(
+        ", ".join([*(f"{report[key]:,} {key}" for key in ("edges", "sources", "destinations")), kind])
+    )
     if report["skipped"]:
-        lines.append(f"{report['skipped']:,} rows skipped as unmeasured")
+        lines.append(f"{report['skipped']:,} values skipped as unmeasured")
     if len(report["grid"]) > 1:
         lines += ["", f"{'rank':>5}{'step':>8}{'lambda':>8}{'epochs':>8}{'validation loss':>17}"]
         for each in report["grid"]:
@@ -197,7 +232,7 @@ def predict(
     """
     if not nearest and (sources or not pairs):
         raise InputError("give a file of PAIRS, or --nearest K")
-    _require("fit")
+    _load_polars()
     from dmfpeer.datasets.cells import CellError, parse_name
     from dmfpeer.fit.model import Model
     from dmfpeer.fit.predict import Predictions
@@ -214,5 +249,14 @@ def predict(
     elif pairs:
         predictions.pairs(pairs, columns)
     sys.stdout.buffer.flush()
+    unit = loaded.about.unit or "the log's unit"
+    _say(
+        "; ".join(
+            [
+                *(f"read {origin}" for origin in predictions.origins),
+                f"{printable(str(model))} predicts in {unit}",
+            ]
+        )
+    )
     if warning := predictions.warning():
         _say(warning)

@@ -1,6 +1,5 @@
 """`dmfpeer simulate` and `dmfpeer figures`."""
 
-import contextlib
 import dataclasses
 import importlib.util
 import json
@@ -120,13 +119,11 @@ def simulate(
     report = report_on(simulation, outcome)
     click.echo(json.dumps(dataclasses.asdict(report), indent=2) if as_json else as_text(report))
     if save:
-        with _writing(save):
-            simulation.save(outcome, save)
+        simulation.save(outcome, save)
     if plot:
         from dmfpeer.sim.plots import plot_run
 
-        with _writing(plot):
-            plot_run(report, links, outcome, history, plot)
+        plot_run(report, links, outcome, history, plot)
 
 
 @click.command()
@@ -156,12 +153,13 @@ def figures(
 
     matrix = read_matrix(path, unit=unit, columns=columns)
     paper = Paper(matrix, seed)
-    with _writing(out):
+    try:
         out.mkdir(parents=True, exist_ok=True)
-    click.echo(f"{len(matrix.names)} hosts, values read as {matrix.unit}")
-    with _writing(out):
-        for summary in draw_figures(paper, out, suffix):
-            click.echo("\n" + summary)
+    except OSError as error:
+        raise DmfpeerError(f"cannot write {out}: {error.strerror}; choose another place") from None
+    click.echo(f"{matrix.origin}\n{len(matrix.names)} hosts, values read as {matrix.unit}")
+    for summary in draw_figures(paper, out, suffix):
+        click.echo("\n" + summary)
 
 
 def _check_outputs(source: Path, save: Path | None, plot: Path | None) -> None:
@@ -173,26 +171,19 @@ def _check_outputs(source: Path, save: Path | None, plot: Path | None) -> None:
         if save and save.resolve() == plot.resolve():
             raise InputError(f"--save and --plot both name {plot}; give each its own file")
     for path in filter(None, (save, plot)):
-        if os.path.exists(path):
-            if path.samefile(source):
-                raise InputError(f"{path} is the matrix being read; write to another file")
-        elif not (os.path.isdir(path.parent) and os.access(path.parent, os.W_OK)):
+        if os.path.exists(path) and path.samefile(source):
+            raise InputError(f"{path} is the matrix being read; write to another file")
+        folder, is_device = (
+            os.path.dirname(os.path.realpath(path)),
+            os.path.exists(path) and not path.is_file(),
+        )
+        if not is_device and not (os.path.isdir(folder) and os.access(folder, os.W_OK)):
             raise InputError(f"cannot write {path}; its folder must exist and be writable")
 
 
 def _require_matplotlib() -> None:
     if importlib.util.find_spec("matplotlib") is None:
         raise DmfpeerError("drawing needs matplotlib; install it with: pip install 'dmfpeer[plot]'")
-
-
-@contextlib.contextmanager
-def _writing(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except BrokenPipeError:  # standard output, not the file: click ends quietly
-        raise
-    except OSError as error:
-        raise DmfpeerError(f"cannot write {path}: {error.strerror}; choose another place") from error
 
 
 def _with_progress(ticks: int) -> Iterator[int]:

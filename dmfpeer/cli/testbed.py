@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import sys
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -125,8 +126,11 @@ def start(
     from dmfpeer.testbed.local import open_network
     from dmfpeer.testbed.session import Session
 
+    read: dict[str, Any] = {"input": None, "unit": "ms"}
     if matrix:
         whole = read_matrix(matrix, unit=unit, columns=columns)
+        assert whole.origin
+        read = {"input": asdict(whole.origin), "unit": whole.unit}
         chosen = choose_hosts(whole, peers or min(DEFAULT_HOSTS, len(whole.names)), seed)
         origin = (
             f"{len(chosen.names)} of the {len(whole.names)} hosts of {matrix.name} (read as {whole.unit})"
@@ -145,7 +149,7 @@ def start(
         (Containers if containers else open_network)(links, kind) as network,
     ):
         say(f"Starting {printable(origin)} on {network.description}.")
-        session = Session(Cluster(network, flags), say)
+        session = Session(Cluster(network, flags), say, read)
         # Docker publishes a port from the container's own address, on the machine's loopback.
         api = session.publish_api(port, "0.0.0.0" if containers else "127.0.0.1")
         control.serve(listener, session.perform)

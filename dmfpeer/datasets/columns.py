@@ -1,10 +1,13 @@
 """Which columns of an edge list hold the source, the destination, the value and the weight."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from urllib.parse import unquote
 
 from dmfpeer.datasets.cells import CellError, parse_name, parse_number, quoted
+from dmfpeer.datasets.origin import Origin
 from dmfpeer.datasets.table import Row, Table
 from dmfpeer.datasets.units import UNIT_WORDS, unit_in, words
 from dmfpeer.errors import InputError
@@ -26,30 +29,61 @@ _STATISTICS = ("median", "p50", "avg", "average", "mean", "min")
 _NOT_VALUES = {"mdev", "std", "stddev", "dev", "jitter", "loss", "count", "var", "timestamp", "date", "ts"}
 _NOT_IDS = {"time", "timestamp", "date", "ts", "port"}
 
-_ROLES = ("source", "destination", "value")
+_ROLES = ("source", "destination", "value", "weight")
+_UNIT_LABELS = (["unit"], ["units"])
+_HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
 @dataclass(frozen=True)
 class Columns:
-    """Positions from 0, out of `width`. A list of bare pairs has no value. `unit` is what the file says."""
+    """Positions from 0. A list of bare pairs has no value. `unit` is what the file says.
+
+    The file's own `width` columns are followed by one for each folder such as `site=fra`, whose cells are
+    `fixed`. `unit_column` states the unit in every row.
+    """
 
     source: int
     destination: int
     value: int | None
     weight: int | None
+    labels: tuple[str, ...]
     width: int
-    unit: str | None = None
+    fixed: tuple[str, ...]
+    unit: str | None
+    unit_column: int | None
+
+    def cell(self, cells: Sequence[str], position: int | None) -> str:
+        if position is not None and position >= self.width:
+            return self.fixed[position - self.width]
+        return cells[position] if position is not None and position < len(cells) else ""
 
     def pair(self, cells: list[str]) -> tuple[str, str]:
-        needed = max(self.source, self.destination, self.value or 0) + 1
-        if len(cells) < needed or any(cells[self.width :]):
+        if any(cells[self.width :]) or (
+            len(cells) < self.width
+            and any(len(cells) <= at < self.width for at in (self.source, self.destination, self.value or 0))
+        ):
             raise CellError(f"{len(cells)} cells where {self.width} are expected; mend or remove the row")
-        return parse_name(cells[self.source]), parse_name(cells[self.destination])
+        if self.unit_column is not None:
+            self.check_unit(self.cell(cells, self.unit_column))
+        return parse_name(self.cell(cells, self.source)), parse_name(self.cell(cells, self.destination))
 
     def number(self, cells: list[str], position: int | None, decimal_comma: bool) -> float:
-        return parse_number(
-            cells[position] if position is not None and position < len(cells) else "", decimal_comma
-        )
+        return parse_number(self.cell(cells, position), decimal_comma)
+
+    def with_unit(self, cells: Iterable[str]) -> "Columns":
+        """With the first unit among `cells`, unless the value's label has one."""
+        return replace(self, unit=self.unit or next(filter(None, map(unit_in, cells)), None))
+
+    def check_unit(self, cell: str) -> None:
+        if (unit := unit_in(cell)) and unit != self.unit:
+            raise CellError(
+                f"a value is in {unit} and others in {self.unit or 'no unit'}; convert them to one"
+            )
+
+    def origin(self, path: Path) -> Origin:
+        positions = zip(_ROLES, (self.source, self.destination, self.value, self.weight), strict=True)
+        used = {role: self.labels[at] or f"column {at + 1}" for role, at in positions if at is not None}
+        return Origin(str(path), "an edge list", self.unit, used)
 
 
 def _candidates(labels: Sequence[str], role: tuple[set[str], set[str]], barred: set[str]) -> list[int]:
@@ -61,12 +95,11 @@ def _candidates(labels: Sequence[str], role: tuple[set[str], set[str]], barred: 
         for strength, naming in enumerate(role):
             if found & naming and not found & barred:
                 rest = found - naming - set(UNIT_WORDS)
-                detail = min(
-                    (preferred.index(word) for word in rest if word in preferred), default=len(preferred)
-                )
-                ranks[position] = (strength, detail if rest else -1)
+                details = [preferred.index(word) for word in found if word in preferred]
+                ranks[position] = (strength, min(details, default=len(preferred) if rest else -1))
                 break
-    return [position for position, rank in ranks.items() if rank == min(ranks.values())]
+    best = min(ranks.values(), default=None)
+    return [position for position, rank in ranks.items() if rank == best]
 
 
 def _roles(labels: Sequence[str]) -> list[list[int]]:
@@ -89,13 +122,22 @@ def names_a_value(labels: Sequence[str]) -> bool:
 
 
 def choose_columns(
-    path: Path, labels: Sequence[str], chosen: Sequence[str] | None, *, values: bool = True
+    path: Path,
+    labels: Sequence[str],
+    chosen: Sequence[str] | None,
+    *,
+    values: bool = True,
+    weights: bool = True,
 ) -> Columns:
     """The columns that the user chose, by label or by number from 1, or else those that the labels name.
 
     A file without a header has empty labels.
     """
-    needed = 3 if values else 2
+    needed, width = 3 if values else 2, len(labels)
+    folders = {key: cell for key, cell in _partitions(path).items() if key not in labels}
+    if not chosen and not any(labels) and not any(_roles(list(folders))[:2]):
+        folders = {}
+    labels = (*labels, *folders)
     if chosen:
         found: list[int | None] = [_position(path, labels, choice) for choice in chosen]
         if len(found) < needed or len(set(found)) < len(found):
@@ -107,9 +149,20 @@ def choose_columns(
     source, destination, value, weight = [*found, None, None][:4]
     assert source is not None
     assert destination is not None
+    unit = unit_column = None
     if value is None or not values:
-        return Columns(source, destination, None, None, len(labels))
-    return Columns(source, destination, value, weight, len(labels), unit_in(labels[value]))
+        value = weight = None
+    else:
+        unit = unit_in(labels[value])
+        unit_column = next((at for at, label in enumerate(labels) if words(label) in _UNIT_LABELS), None)
+    weight, fixed = weight if weights else None, tuple(folders.values())
+    return Columns(source, destination, value, weight, labels, width, fixed, unit, unit_column)
+
+
+def _partitions(path: Path) -> dict[str, str]:
+    """The columns that Hive and Spark keep in the names of folders, such as `destination=fra/`."""
+    parts = (part.partition("=") for part in Path(os.path.abspath(path)).parent.parts)
+    return {unquote(key): "" if cell == _HIVE_NULL else unquote(cell) for key, mark, cell in parts if mark}
 
 
 def _position(path: Path, labels: Sequence[str], choice: str) -> int:
@@ -128,8 +181,9 @@ def _recognize(path: Path, labels: Sequence[str], needed: int) -> list[int | Non
     """Columns are taken by label, and the rest in order if that leaves no choice."""
     fix = f"name them with --columns {','.join(_ROLES[:needed]).upper()}"
     if not any(labels):
-        if not needed <= len(labels) <= 4:
-            raise InputError(f"{path} has {len(labels)} columns and no header; {fix}")
+        # Of four columns, the third may as well be a time as the value.
+        if not needed <= len(labels) <= (3 if needed == 3 else 4):
+            raise InputError(f"{path} has {len(labels)} columns and no header; {fix}, by number from 1")
         return list(range(len(labels)))
     roles = _roles(labels)
     if roles[0] == roles[1]:
@@ -138,7 +192,7 @@ def _recognize(path: Path, labels: Sequence[str], needed: int) -> list[int | Non
     spare = [
         at
         for at, label in enumerate(labels)
-        if label and at not in found and not set(words(label)) & (_NOT_VALUES | {"port"})
+        if label and at not in found and not set(words(label)) & (_NOT_VALUES | {"port", "unit", "units"})
     ]
     open_roles = [role for role in range(needed) if found[role] is None]
     if len(spare) == len(open_roles):
@@ -153,18 +207,23 @@ def _recognize(path: Path, labels: Sequence[str], needed: int) -> list[int | Non
     return found
 
 
-def edge_columns(table: Table, chosen: Sequence[str] | None, *, values: bool = True) -> tuple[Table, Columns]:
+def edge_columns(
+    table: Table, chosen: Sequence[str] | None, *, values: bool = True, weights: bool = True
+) -> tuple[Table, Columns]:
     """The columns of an edge list, and the table less a row of units below its header."""
     labels = table.header.cells if table.header else [""] * max(_used_width(row) for row in table.head)
     if table.header:
         # A column with content counts even if it has no label.
         used = {at for row in table.head for at, cell in enumerate(row.cells) if cell}
         labels = [label or f"#{at + 1}" * (at in used) for at, label in enumerate(labels)]
-    columns = choose_columns(table.path, labels, chosen, values=values)
+    columns = choose_columns(table.path, labels, chosen, values=values, weights=weights)
+    columns = columns.with_unit(columns.cell(row.cells, columns.unit_column) for row in table.head)
     if table.header and table.head and columns.value is not None:
-        cell = "".join(table.head[0].cells[columns.value : columns.value + 1])
+        cell = columns.cell(table.head[0].cells, columns.value)
         if len(words(cell)) == 1 and unit_in(cell):
-            return replace(table, head=table.head[1:]), replace(columns, unit=unit_in(cell))
+            if columns.unit not in (None, unit_in(cell)):
+                raise table.error(table.head[0].line, f"{quoted(cell)} contradicts the header; mend one")
+            return replace(table, head=table.head[1:]), columns.with_unit([cell])
     return table, columns
 
 

@@ -1,17 +1,16 @@
 """Delimited text as people save it: finds the delimiter, the decimal mark, the header and the first row."""
 
 import csv
-import gzip
-import zlib
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple, TextIO
 
 from dmfpeer.datasets.cells import has_decimal_commas, is_number, is_text
+from dmfpeer.datasets.files import open_text
 from dmfpeer.errors import InputError
 
 # Enough lines to see past any title, and few enough to try every delimiter on.
@@ -21,6 +20,11 @@ MAX_LINE_LENGTH = 250_000
 # In order of preference. Failing these, any run of spaces and tabs divides cells, written " ".
 DELIMITERS = "\t;,|"
 COMMENT_MARKS = ("# ", "% ", "```")
+# In place of a delimiter: cells lie between pipes, and lines without a pipe are prose.
+MARKDOWN = "markdown"
+
+_RULE = re.compile(r"(?=.*--|\s*\|.*-)(?=.*\|)[-:|\s]+")
+_LINK = re.compile(r"\[([^]]*)]\([^)]*\)")
 
 
 class Row(NamedTuple):
@@ -38,47 +42,21 @@ class Table:
     decimal_comma: bool
     header: Row | None
     head: list[Row]
+    first_column: int = 0
 
     def rows(self) -> Iterator[Row]:
         """Every row from the first of `head` on, less blank rows and comments."""
         with open_text(self.path) as stream:
             for row in split_rows(self.path, read_lines(self.path, stream), self.delimiter):
                 if not row.comment and self.head and row.line >= self.head[0].line:
-                    yield row
+                    yield (
+                        row._replace(cells=row.cells[self.first_column :] or [""])
+                        if self.first_column
+                        else row
+                    )
 
     def error(self, line: int, cause: object) -> InputError:
         return InputError(f"{self.path}, line {line}: {cause}")
-
-
-@contextmanager
-def reading(path: Path) -> Iterator[None]:
-    """Turn a failure to read `path` into a message."""
-    try:
-        yield
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text; save it as CSV in UTF-8") from None
-    except (gzip.BadGzipFile, zlib.error, EOFError):
-        raise InputError(f"{path} is damaged or cut short; copy or export it again") from None
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror or error}; check the path") from None
-
-
-def is_gzip(path: Path) -> bool:
-    return path.suffix.lower() == ".gz"
-
-
-def suffix_of(path: Path) -> str:
-    """In lower case, and before any `.gz`."""
-    return Path(path.name.lower().removesuffix(".gz")).suffix
-
-
-@contextmanager
-def open_text(path: Path) -> Iterator[TextIO]:
-    with reading(path):
-        if path.exists() and not path.is_file():
-            raise InputError(f"{path} is not a regular file; save the data to a file and name that")
-        with (gzip.open if is_gzip(path) else open)(path, "rt", encoding="utf-8-sig") as stream:
-            yield stream
 
 
 def read_lines(path: Path, stream: TextIO) -> Iterator[str]:
@@ -90,6 +68,9 @@ def read_lines(path: Path, stream: TextIO) -> Iterator[str]:
 
 def split_rows(path: Path, lines: Iterable[str], delimiter: str, first_line: int = 1) -> Iterator[Row]:
     """The rows that are not blank, with their cells trimmed. A comment comes without its mark."""
+    if delimiter == MARKDOWN:
+        yield from _markdown_rows(lines, first_line)
+        return
     comment = False
 
     def cleaned() -> Iterator[str]:
@@ -111,17 +92,42 @@ def split_rows(path: Path, lines: Iterable[str], delimiter: str, first_line: int
         raise InputError(f"{path}, line {line}: a cell never ends; is a quote left open?") from None
 
 
+def _markdown_rows(lines: Iterable[str], first_line: int) -> Iterator[Row]:
+    for number, line in enumerate(lines, first_line):
+        if "|" in line and not _RULE.fullmatch(line):
+            cells = [_plain(cell) for cell in line.strip().removeprefix("|").removesuffix("|").split("|")]
+            if any(cells):
+                yield Row(number, cells)
+
+
+def _plain(cell: str) -> str:
+    """Without emphasis, code marks or a link's address."""
+    cell = cell.strip()
+    cell = cell.strip("*_` ") if cell[:1] == cell[-1:] else cell
+    return link[1].strip("*` ") if (link := _LINK.fullmatch(cell)) else cell
+
+
 def sniff_table(path: Path, is_header: Callable[[list[str]], bool] = bool) -> Table:
     """`is_header` may rule out a row of words, for files whose rows have no numbers to tell them by."""
     with open_text(path) as stream:
         lines = list(islice(read_lines(path, stream), HEAD_LINES))
-    delimiter = _delimiter(lines)
+    rules = [number for number, line in enumerate(lines, 1) if _RULE.fullmatch(line)]
+    if len(rules) > 1:
+        raise InputError(f"{path}, line {rules[1]}: a second table begins; save each in a file of its own")
+    delimiter = MARKDOWN if rules else _delimiter(lines)
     rows = list(split_rows(path, lines, delimiter))
     if all(row.comment for row in rows):
         raise InputError(f"{path} has no rows in its first {HEAD_LINES} lines; export it again")
-    header, head = _split_header(rows, delimiter, is_header)
-    decimal_comma = has_decimal_commas([cell for row in head for cell in row.cells], delimiter)
-    return Table(path, delimiter, decimal_comma, header, head)
+    if rules and rows[0].line < rules[0]:
+        *_, header = (row for row in rows if row.line < rules[0])
+        head = [row for row in rows if row.line > rules[0]]
+        return Table(path, delimiter, has_decimal_commas(_cells(head), delimiter), header, head)
+    found, head = _split_header(rows, delimiter, is_header)
+    return Table(path, delimiter, has_decimal_commas(_cells(head), delimiter), found, head)
+
+
+def _cells(rows: list[Row]) -> list[str]:
+    return [cell for row in rows for cell in row.cells]
 
 
 def _delimiter(lines: list[str]) -> str:

@@ -11,6 +11,7 @@ _SPELLINGS = {
     "s": "s sec secs second seconds",
 }
 UNIT_WORDS = {word: unit for unit, spellings in _SPELLINGS.items() for word in spellings.split()}
+_STATISTIC = re.compile(r"median|avg|average|mean|min|max|p\d+")
 
 
 def words(label: str) -> list[str]:
@@ -19,6 +20,6 @@ def words(label: str) -> list[str]:
 
 
 def unit_in(label: str) -> str | None:
-    """The unit that a label ends in, if any."""
-    found = words(label)
+    """The unit that a label ends in, if any, or that only a statistic follows."""
+    found = [word for word in words(label) if not _STATISTIC.fullmatch(word)]
     return UNIT_WORDS.get(found[-1]) if found else None

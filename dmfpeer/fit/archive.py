@@ -1,7 +1,7 @@
 """Models and checkpoints are npz files, written a block at a time and put in place only when whole."""
 
 import json
-import os
+import math
 import zipfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -11,32 +11,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dmfpeer.datasets.arrays import DAMAGED
-from dmfpeer.datasets.table import reading
-from dmfpeer.errors import DmfpeerError, InputError
+from dmfpeer.atomic import replacing
+from dmfpeer.datasets.arrays import DAMAGED, describe
+from dmfpeer.datasets.files import reading
+from dmfpeer.errors import InputError
 
 ABOUT = "about.json"
 
 
 @contextmanager
 def create(path: Path, kind: str, version: int, about: dict[str, Any]) -> Iterator[zipfile.ZipFile]:
-    partial = path.with_name(f".{path.name}.partial")
-    try:
-        with partial.open("wb") as file:
-            with zipfile.ZipFile(file, "w") as archive:
-                archive.writestr(
-                    ABOUT, json.dumps({"format": kind, "version": version, **about}, allow_nan=False)
-                )
-                yield archive
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    except OSError as error:
-        raise DmfpeerError(
-            f"cannot write {path}: {error.strerror}; make room or give another --out"
-        ) from None
-    finally:
-        partial.unlink(missing_ok=True)
+    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+        archive.writestr(ABOUT, json.dumps({"format": kind, "version": version, **about}, allow_nan=False))
+        yield archive
 
 
 def write_array(
@@ -51,6 +38,10 @@ def write_array(
 
 def read_array(archive: zipfile.ZipFile, name: str) -> NDArray[np.float32]:
     with archive.open(f"{name}.npy") as member:
+        shape, dtype = describe(member)
+        if math.prod(shape) * max(1, dtype.itemsize) > archive.getinfo(member.name).file_size:
+            raise ValueError(name)
+        member.seek(0)
         return np.lib.format.read_array(member, allow_pickle=False).astype(np.float32, copy=False)
 
 
@@ -59,6 +50,10 @@ def opened(path: Path, kind: str, version: int, fix: str) -> Iterator[tuple[zipf
     """The archive and what it says of itself. `version` is the newest that the caller knows."""
     try:
         with reading(path), zipfile.ZipFile(path) as archive:
+            # Nothing is written compressed, so nothing can take much more memory than the file's size.
+            size = path.stat().st_size
+            if any(member.compress_type or member.file_size > size for member in archive.infolist()):
+                raise zipfile.BadZipFile
             about = json.loads(archive.read(ABOUT))
             if about["format"] != kind:
                 raise ValueError(about["format"])

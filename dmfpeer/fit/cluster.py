@@ -65,7 +65,10 @@ class Cluster:
         for name in ("distributed", "distributed.client"):
             logging.getLogger(name).setLevel(logging.CRITICAL)
         try:
-            self.client: Any = distributed.Client(scheduler, timeout=CONNECT_TIMEOUT_S)
+            # Otherwise every edge and block would pass through the scheduler.
+            self.client: Any = distributed.Client(
+                scheduler, timeout=CONNECT_TIMEOUT_S, direct_to_workers=True
+            )
         except ValueError:
             raise InputError(f"{scheduler} is not an address; write it like tcp://HOST:8786") from None
         except (OSError, RuntimeError):

@@ -14,22 +14,26 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from dmfpeer.datasets.arrays import read_arrays
 from dmfpeer.datasets.cells import CellError, parse_number
 from dmfpeer.datasets.columns import Columns, choose_columns, edge_columns
-from dmfpeer.datasets.read import read_matrix
+from dmfpeer.datasets.files import check_expansion, check_packed, open_text, reading, suffix_of
+from dmfpeer.datasets.grid import as_grid, read_grid
+from dmfpeer.datasets.maps import read_json
+from dmfpeer.datasets.origin import Origin
+from dmfpeer.datasets.pairs import RawMatrix
 from dmfpeer.datasets.table import (
     COMMENT_MARKS,
+    MARKDOWN,
     MAX_LINE_LENGTH,
     Table,
-    open_text,
     read_lines,
-    reading,
     sniff_table,
     split_rows,
-    suffix_of,
 )
-from dmfpeer.datasets.text import is_grid
+from dmfpeer.datasets.units import MS_PER_UNIT
 from dmfpeer.errors import InputError
+from dmfpeer.fit.folders import PARQUET_SUFFIXES
 from dmfpeer.fit.names import Names
 from dmfpeer.fit.scales import Floats
 
@@ -37,10 +41,10 @@ CHUNK_CHARACTERS = 1 << 23
 CHUNK_ROWS = 1 << 19
 # Values and weights are kept as 32-bit floats, whose squares must stay finite.
 MAX_MAGNITUDE = 1e15
-PARQUET_SUFFIXES = (".parquet", ".pq")
-MATRIX_SUFFIXES = (".npy", ".npz", ".json")
-# What is read from a folder.
-LOG_SUFFIXES = (".csv", ".tsv", ".txt", ".log", *PARQUET_SUFFIXES)
+# What a row of Parquet would take as text, at the least.
+ROW_BYTES = 6
+# Up to this many columns, even a chunk of empty lines takes little memory.
+NARROW = 4
 
 
 class Chunk(NamedTuple):
@@ -50,30 +54,12 @@ class Chunk(NamedTuple):
     weights: Floats | None
 
 
-def log_files(paths: Sequence[Path]) -> list[Path]:
-    """A folder stands for the logs in and below it, less hidden files and markers such as `_SUCCESS`."""
-    files = []
-    for path in paths:
-        found = [path]
-        if path.is_dir():
-            found = [
-                file
-                for file in sorted(path.rglob("*"))
-                if file.is_file()
-                and suffix_of(file) in LOG_SUFFIXES
-                and not any(part.startswith((".", "_")) for part in file.relative_to(path).parts)
-            ]
-        if not found:
-            raise InputError(f"{path} holds no {', '.join(LOG_SUFFIXES)} file; name the files themselves")
-        files += found
-    return files
-
-
 class LogReader:
     """Reads any number of files into one numbering of ids.
 
     Given `is_header`, it reads bare pairs, and that test tells a header from a pair. `labels` are the
-    source and destination columns' own, and `unit` is what the files say, if anything.
+    source and destination columns' own, and `unit` is what the files say, if anything. `origins` has an
+    entry for each file.
     """
 
     def __init__(
@@ -82,43 +68,71 @@ class LogReader:
         self.names = Names()
         self.labels: list[str] = []
         self.unit: str | None = None
+        self.origins: list[Origin] = []
         self._chosen, self._is_header, self._has_values = columns, is_header or bool, is_header is None
 
     def read(self, path: Path) -> Iterator[Chunk]:
         if suffix_of(path) in PARQUET_SUFFIXES:
             return self._parquet(path)
-        if self._has_values and suffix_of(path) in MATRIX_SUFFIXES:
-            return self._matrix(path)
+        if self._has_values and suffix_of(path) in (".npy", ".npz"):
+            return self._matrix(read_arrays(path, self._chosen))
+        if self._has_values and suffix_of(path) == ".json":
+            return self._json(path)
+        check_packed(path)
         table = sniff_table(path, self._is_header)
-        if self._has_values and not self._chosen and table.head and is_grid(table):
-            return self._matrix(path)
+        if self._has_values and not self._chosen and table.head and (grid := as_grid(table)):
+            return self._matrix(read_grid(grid))
         return self._text(table)
 
-    def _note(self, path: Path, labels: Sequence[str], columns: Columns) -> None:
-        if self.unit and columns.unit and columns.unit != self.unit:
-            raise InputError(f"{path} is in {columns.unit} and an earlier file in {self.unit}; convert one")
-        self.unit = self.unit or columns.unit
-        if labels:
-            self.labels = [labels[columns.source], labels[columns.destination]]
+    def _note(self, origin: Origin, columns: Columns | None = None) -> None:
+        if self.unit and origin.unit and origin.unit != self.unit:
+            earlier = next(each.file for each in self.origins if each.unit)
+            raise InputError(
+                f"{origin.file} is in {origin.unit} and an earlier file in {self.unit} ({earlier}); "
+                "convert one"
+            )
+        self.unit = self.unit or origin.unit
+        self.origins.append(origin)
+        if columns and any(columns.labels):
+            self.labels = [columns.labels[columns.source], columns.labels[columns.destination]]
 
-    def _matrix(self, path: Path) -> Iterator[Chunk]:
-        # Calling the unit milliseconds leaves the values as the file has them.
-        matrix = read_matrix(path, unit="ms", columns=self._chosen)
-        numbers = np.array([self.names.number(name) for name in matrix.names], np.int32)
-        for frame in matrix.rtt_ms:
-            sources, destinations = np.nonzero(frame > 0)
-            yield Chunk(numbers[sources], numbers[destinations], frame[sources, destinations], None)
+    def _matrix(self, raw: RawMatrix) -> Iterator[Chunk]:
+        self._note(raw.origin)
+        numbers = np.array([self.names.number(name) for name in raw.names], np.int32)
+        cells = raw.values.reshape(-1)
+        for start in range(0, len(cells), CHUNK_ROWS):
+            at = start + np.flatnonzero(~np.isnan(cells[start : start + CHUNK_ROWS]))
+            _, sources, destinations = np.unravel_index(at, raw.values.shape)
+            yield _checked(raw.origin, Chunk(numbers[sources], numbers[destinations], cells[at], None))
+
+    def _json(self, path: Path) -> Iterator[Chunk]:
+        pairs, origin = read_json(path, self._chosen)
+        self._note(origin)
+        numbers = np.array([self.names.number(name) for name in pairs.hosts], np.int32)
+        ends = (numbers[np.asarray(side)] for side in (pairs.sources, pairs.destinations))
+        weights = np.asarray(pairs.weights) if pairs.weights else None
+        yield _checked(origin, _chunk(*ends, values=np.asarray(pairs.values), weights=weights))
 
     def _parquet(self, path: Path) -> Iterator[Chunk]:
         row = 1
         try:
             with reading(path):
                 scan = pl.scan_parquet(path.resolve(strict=True), glob=False, hive_partitioning=False)
-                labels = scan.collect_schema().names()
-                columns = choose_columns(path, labels, self._chosen, values=self._has_values)
-                self._note(path, labels, columns)
-                wanted = scan.select(pl.nth(at).alias(str(at)) for at in _positions(columns))
-                for frame in wanted.collect_batches(chunk_size=CHUNK_ROWS):
+                check_expansion(path, ROW_BYTES * scan.select(pl.len()).collect().item())
+                schema = scan.collect_schema()
+                columns = choose_columns(path, schema.names(), self._chosen, values=self._has_values)
+                scan = scan.select(pl.nth(at).alias(str(at)) for at in _positions(columns))
+                if columns.unit_column is not None:
+                    columns = columns.with_unit(
+                        _units(_with_fixed(scan.head(CHUNK_ROWS).collect(), columns), columns)
+                    )
+                if columns.value is not None and schema.get(columns.labels[columns.value]) == pl.Duration:
+                    columns = columns.with_unit(["ms"])
+                    ns_per_unit = 1e6 * MS_PER_UNIT[columns.unit or "ms"]
+                    durations = pl.col(str(columns.value)).dt.total_nanoseconds(fractional=True)
+                    scan = scan.with_columns(durations / ns_per_unit)
+                self._note(columns.origin(path), columns)
+                for frame in scan.collect_batches(chunk_size=CHUNK_ROWS):
                     yield self._from_frame(frame, columns, decimal_comma=False)
                     row += len(frame)
         except CellError as error:
@@ -130,7 +144,7 @@ class LogReader:
 
     def _text(self, table: Table) -> Iterator[Chunk]:
         table, columns = edge_columns(table, self._chosen, values=self._has_values)
-        self._note(table.path, table.header.cells if table.header else [], columns)
+        self._note(columns.origin(table.path), columns)
         for line, text in _text_chunks(table):
             try:
                 chunk = self._from_frame(self._parse(table, columns, text), columns, table.decimal_comma)
@@ -140,6 +154,9 @@ class LogReader:
 
     def _parse(self, table: Table, columns: Columns, text: str) -> pl.DataFrame:
         mark = table.delimiter
+        # Polars would pad every short row to the header's width, however great.
+        if mark == MARKDOWN or (columns.width > NARROW and text.count("\n") * columns.width > 2 * len(text)):
+            raise _NotPlain
         if any(
             start[0] in text and (text.startswith(start) or "\n" + start in text) for start in COMMENT_MARKS
         ):
@@ -163,6 +180,9 @@ class LogReader:
         return frame
 
     def _from_frame(self, frame: pl.DataFrame, columns: Columns, decimal_comma: bool) -> Chunk:
+        frame = _with_fixed(frame, columns)
+        for unit in _units(frame, columns):
+            columns.check_unit(unit)
         values, weights = (
             None if at is None else _numbers(frame[str(at)], decimal_comma)
             for at in (columns.value, columns.weight)
@@ -197,9 +217,35 @@ class _NotPlain(Exception):
 
 
 def _positions(columns: Columns) -> list[int]:
-    return [
-        at for at in (columns.source, columns.destination, columns.value, columns.weight) if at is not None
-    ]
+    """Those that are read from the file itself."""
+    used = {columns.source, columns.destination, columns.value, columns.weight, columns.unit_column}
+    return [at for at in used if at is not None and at < columns.width]
+
+
+def _with_fixed(frame: pl.DataFrame, columns: Columns) -> pl.DataFrame:
+    fixed = (pl.lit(cell).alias(str(at)) for at, cell in enumerate(columns.fixed, columns.width))
+    return frame.with_columns(fixed)
+
+
+def _units(frame: pl.DataFrame, columns: Columns) -> list[str]:
+    if columns.unit_column is None:
+        return []
+    return frame[str(columns.unit_column)].cast(pl.String).drop_nulls().unique(maintain_order=True).to_list()
+
+
+def _checked(origin: Origin, chunk: Chunk) -> Chunk:
+    """A matrix's diagonal holds no edges. Whatever is there but 0 counts as skipped."""
+    try:
+        _check(chunk.values, chunk.weights)
+    except CellError as error:
+        raise InputError(f"{origin.file}: {error}") from None
+    if origin.columns:
+        return chunk
+    own = chunk.sources == chunk.destinations
+    kept = ~own | (np.abs(chunk.values) > 0)
+    return Chunk(
+        chunk.sources[kept], chunk.destinations[kept], np.where(own, np.nan, chunk.values)[kept], None
+    )
 
 
 def _chunk(*ends: NDArray[np.int32], values: Floats | None, weights: Floats | None) -> Chunk:
@@ -248,10 +294,13 @@ def _text_chunks(table: Table) -> Iterator[tuple[int, str]]:
             text += next(lines, "")
             # A quoted cell may run over several lines.
             if '"' in text and text.count('"') % 2:
-                rest = ""
-                while len(rest) < MAX_LINE_LENGTH and not rest.count('"') % 2 and (more := next(lines, "")):
-                    rest += more
-                text += rest
+                rest, length = [], 0
+                while length < MAX_LINE_LENGTH and (more := next(lines, "")):
+                    rest.append(more)
+                    length += len(more)
+                    if more.count('"') % 2:
+                        break
+                text += "".join(rest)
             yield line, text
             # Several times faster than str.count.
             line += int(np.count_nonzero(np.frombuffer(text.encode(), np.uint8) == ord("\n")))

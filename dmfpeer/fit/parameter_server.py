@@ -5,6 +5,7 @@ import re
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from urllib.parse import urlsplit
 
 import numpy as np
 import redis
@@ -82,18 +83,24 @@ class ParameterServer:
 
 
 def _without_password(address: str) -> str:
-    return re.sub(r"(?<=//).*@|^[^/]*@", "", address).partition("?")[0]
+    return re.sub(r"(?<=//).*@|^(?!\w+://).*@", "", address).partition("?")[0]
 
 
 def _connect(address: str) -> redis.Redis:
+    url = address if re.match(r"\w+://", address) else f"redis://{address}"
     try:
+        parts = urlsplit(url)
+        # What comes before a / in a password may pass for a host and a port.
+        if parts.scheme != "unix" and "@" in parts.path + parts.fragment + parts.query.partition("=")[0]:
+            raise ValueError(url)
         return redis.Redis.from_url(
-            address if "://" in address else f"redis://{address}",
+            url,
             socket_connect_timeout=CONNECT_TIMEOUT_S,
             socket_timeout=TIMEOUT_S,
             retry=Retry(ConstantBackoff(RETRY_PAUSE_S), RETRIES),
         )
     except ValueError:
+        password = ", and percent-encode the password (%2F for /, %3F for ?, %23 for #)" * ("@" in address)
         raise InputError(
-            f"{_without_password(address)} is not an address; write it like redis://HOST:6379"
+            f"{_without_password(address)} is not an address; write it like redis://HOST:6379{password}"
         ) from None

@@ -9,6 +9,7 @@ import polars as pl
 
 from dmfpeer.datasets.cells import is_number, quoted, spreadsheet_text
 from dmfpeer.datasets.columns import names_both_ends
+from dmfpeer.datasets.origin import Origin
 from dmfpeer.fit.logs import Chunk, LogReader
 from dmfpeer.fit.model import UNSEEN, Model, Positions
 from dmfpeer.fit.scales import Floats
@@ -30,9 +31,10 @@ class Predictions:
         self._header = HEADER
         self._unseen: dict[str, None] = {}
         self._unseen_rows = 0
+        self.origins: list[Origin] = []
 
     def pairs(self, path: Path, columns: Sequence[str] | None) -> None:
-        reader = LogReader(columns, HeaderTest(self._model, columns or ()))
+        reader = self._reader(columns)
         model, names = self._model, reader.names.names
         labels = pl.Series(dtype=pl.String)
         rows = columns_at = np.empty(0, np.intp)
@@ -51,7 +53,7 @@ class Predictions:
         self._out.write(self._header)
 
     def sources_in(self, path: Path, columns: Sequence[str] | None) -> list[str]:
-        reader = LogReader(columns, HeaderTest(self._model, columns or ()))
+        reader = self._reader(columns)
         found = dict.fromkeys(number for chunk in reader.read(path) for number in chunk.sources.tolist())
         return [reader.names.names[number] for number in found]
 
@@ -79,6 +81,11 @@ class Predictions:
             f"unseen ids: {len(self._unseen):,} (such as {shown}), in {self._unseen_rows:,} of the rows; "
             "those predictions rest on the biases alone"
         )
+
+    def _reader(self, columns: Sequence[str] | None) -> LogReader:
+        reader = LogReader(columns, HeaderTest(self._model, columns or ()))
+        self.origins = reader.origins
+        return reader
 
     def _lowest(
         self, sources: Positions, selves: Positions, count: int

@@ -5,19 +5,21 @@ import time
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
 from tqdm import tqdm
 
+from dmfpeer.datasets.origin import Origin
 from dmfpeer.errors import DmfpeerError, InputError
 from dmfpeer.fit.blocks import TEST, TRAINING, UNSCORED, VALIDATION, Grid, build_grid, count_blocks
 from dmfpeer.fit.checkpoint import Checkpoint
+from dmfpeer.fit.folders import log_files
 from dmfpeer.fit.kernel import Block, learned
 from dmfpeer.fit.learner import COLUMNS, ROWS, Learner, Learners, MemoryStore, WorkerLost
-from dmfpeer.fit.logs import LogReader, log_files
+from dmfpeer.fit.logs import LogReader
 from dmfpeer.fit.model import About, save_model
 from dmfpeer.fit.spool import Spool
 from dmfpeer.fit.symmetry import looks_symmetric
@@ -73,6 +75,8 @@ class Log:
     names: list[str]
     unit: str | None = None
     labels: tuple[str, ...] = ()
+    origins: Sequence[Origin] = ()
+    skipped_files: Sequence[Path] = ()
 
 
 def check_destination(out: Path) -> None:
@@ -92,16 +96,17 @@ def _is_model(path: Path) -> bool:
 
 
 def read_log(paths: Sequence[Path], columns: Sequence[str] | None, scale: str, work_dir: Path) -> Log:
+    files, skipped = log_files(paths)
     reader, spool = LogReader(columns), Spool(work_dir, scale)
     with tqdm(desc="reading", unit=" edges", unit_scale=True, disable=None, leave=False) as bar:
-        for path in log_files(paths):
+        for path in files:
             for chunk in reader.read(path):
                 spool.add(*chunk)
                 bar.update(len(chunk.values))
     if not spool.edges:
         hint = "check --columns" if scale == "linear" else "for values of 0 or less, give --scale linear"
         raise InputError(f"{paths[0]} has no measured edge; {hint}")
-    return Log(spool, reader.names.names, reader.unit, tuple(reader.labels))
+    return Log(spool, reader.names.names, reader.unit, tuple(reader.labels), reader.origins, skipped)
 
 
 def fit_log(log: Log, out: Path, settings: Settings, machines: Machines, say: Say) -> Report:
@@ -140,6 +145,8 @@ def fit_log(log: Log, out: Path, settings: Settings, machines: Machines, say: Sa
     checkpoint.path.unlink(missing_ok=True)
     return {
         "model": str(out),
+        "files": [asdict(origin) for origin in log.origins],
+        "skipped_files": list(map(str, log.skipped_files)),
         "edges": spool.edges,
         "skipped": spool.skipped,
         "sources": int(np.count_nonzero(grid.degrees[ROWS])),

@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
+from dmfpeer.atomic import replacing
 from dmfpeer.sim.algorithm import Outcome
 from dmfpeer.sim.links import Links
 from dmfpeer.sim.paper import LAST, SETTLED, Trace
@@ -108,4 +109,5 @@ def _save(figure: Figure, path: Path) -> None:
         axes.set_axisbelow(True)
         if axes.get_legend_handles_labels()[0]:
             axes.legend()
-    figure.savefig(path, dpi=110)
+    with replacing(path) as file:
+        figure.savefig(file, format=path.suffix[1:].lower(), dpi=110)

@@ -4,6 +4,7 @@ from dataclasses import asdict, dataclass
 
 import numpy as np
 
+from dmfpeer.datasets.origin import Origin
 from dmfpeer.sim.algorithm import Outcome
 from dmfpeer.sim.links import Conditions
 from dmfpeer.sim.scores import Band, Errors, Scores, score
@@ -15,6 +16,7 @@ class Report:
     """It holds no wall-clock time, so that a seeded run repeats to the byte."""
 
     algorithm: str
+    input: Origin | None
     hosts: int
     frames: int
     unit: str  # that the input was read in; all results are in ms
@@ -34,6 +36,7 @@ def report_on(simulation: Simulation, outcome: Outcome) -> Report:
     true_ms = links.truth_ms[links.truth_ms > 0]
     return Report(
         algorithm=simulation.algorithm,
+        input=simulation.origin,
         hosts=links.hosts,
         frames=simulation.frames,
         unit=simulation.unit,
@@ -67,6 +70,8 @@ def as_text(report: Report) -> str:
     ]
     if conditions := [f"{name} {value:g}" for name, value in asdict(report.conditions).items() if value]:
         lines.insert(1, "network     " + ", ".join(conditions))
+    if report.input:
+        lines.insert(0, f"input       {report.input}")
     if scores.all is None:
         return "\n".join(
             [*lines, "", "No pair can be scored: at the last tick, none has an RTT and both ends up."]

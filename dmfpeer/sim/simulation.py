@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
+from dmfpeer.atomic import replacing
 from dmfpeer.core.config import PeerConfig
 from dmfpeer.datasets.matrix import LatencyMatrix
 from dmfpeer.sim.algorithm import AlgorithmFactory, Outcome
@@ -51,7 +52,7 @@ class Simulation:
         # Serf has no such limit: it walks all members.
         self.neighbors = others if algorithm == "vivaldi" else neighbors or default_neighbors or others
         self.algorithm, self.seed, self.directed, self.unit = algorithm, seed, directed, matrix.unit
-        self.frames = len(matrix.rtt_ms)
+        self.frames, self.origin = len(matrix.rtt_ms), matrix.origin
         self.tick = 0  # how many have been run
         self._hosts = factory(self.links, self.neighbors, seed, directed)
 
@@ -68,7 +69,7 @@ class Simulation:
         links = self.links
         arrays = {name: array for name, array in vars(outcome).items() if array is not None}
         # Given a name, numpy would add a suffix to it.
-        with path.open("wb") as file:
+        with replacing(path) as file:
             np.savez(
                 file,
                 names=np.array(links.names),

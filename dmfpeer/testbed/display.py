@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from dmfpeer.datasets.origin import Origin
 from dmfpeer.terminal import table
 
 EXAMPLES = 10
@@ -35,6 +36,8 @@ def report_text(report: dict[str, Any]) -> str:
         table([EXAMPLES_HEADER, *_examples(report)], range(3, 7)),
         "",
     ]
+    if report.get("input"):
+        lines.insert(1, f"Delays from {Origin(**report['input'])}; values read as {report['unit']}.")
     if report["shaping"] == "none":
         return "\n".join(
             [*lines, "Nothing is delayed on loopback, so there is no true RTT to score against."]

@@ -18,7 +18,9 @@ IDLE_EVERY_S = 30.0  # well within the time for which a peer keeps a measurement
 
 
 class Session:
-    def __init__(self, cluster: Cluster, say: Callable[[str], None]) -> None:
+    def __init__(self, cluster: Cluster, say: Callable[[str], None], read: dict[str, Any]) -> None:
+        """`read` says where the delays came from, and is part of every report."""
+        self._read = read
         self._cluster = cluster
         self._network = cluster.network
         self._find = cluster.network.links.find
@@ -60,7 +62,7 @@ class Session:
                     self._say(progress_line(self._scorer.report()))
                 except DmfpeerError as error:  # a fault took the peer away in mid-question
                     self._say(str(error))
-        return self._scorer.report()
+        return self._report(None)
 
     def idle(self) -> None:
         """Never returns. It keeps noting which pairs get measured, since a peer forgets old measurements."""
@@ -82,7 +84,7 @@ class Session:
         return actions[action](**arguments)
 
     def _report(self, asked: str | None) -> dict[str, Any]:
-        return self._scorer.report(self._find(asked)[0] if asked else None)
+        return self._scorer.report(self._find(asked)[0] if asked else None) | self._read
 
     def _hosts(self) -> list[dict[str, Any]]:
         return [

@@ -40,6 +40,12 @@ LAYOUTS = {
     "grid without a corner": GRID[1:],
     "grid with columns in another order": ",c,b,a\na,30,12.5,\nb,0,,13.5\nc,,8,31\n",
     "bare grid": BARE,
+    "grid with an index": ",site,a,b,c\n0,a,0,12.5,30\n1,b,13.5,0,\n2,c,31,8,0\n",
+    "grid with an old index": "Unnamed: 0,site,a,b,c\n4,a,0,12.5,30\n7,b,13.5,0,\n9,c,31,8,0\n",
+    "grid with an index for row names": ",a,b,c\n0,0,12.5,30\n1,13.5,0,\n2,31,8,0\n",
+    "grid with the name of its rows below the header": GRID.replace(",a,b,c\n", "to,a,b,c\nfrom,,,\n"),
+    "edges with an index": ",src,dst,rtt\n"
+    + "".join(f"{at},{row}\n" for at, row in enumerate(EDGES.split())),
 }
 SAVED = {
     "clean": lambda text: text,
@@ -77,6 +83,74 @@ def test_every_layout_however_saved_gives_the_same_matrix(read, layout, saved):
 )
 def test_spaces_and_misleading_names(read, text):
     assert_allclose(read(text).rtt_ms, [TRUTH])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "7,9,4\n" + BARE,
+        "7 9 4\n7 0 12.5 30\n9 13.5 0 NA\n4 31 8 0\n",
+        ",4,9,7\n7,30,12.5,0\n9,,0,13.5\n4,0,8,31\n",
+        "probe,4,9,7\n7,30,12.5,0\n9,,0,13.5\n4,0,8,31\n",
+        ",probe,7,9,4\n0,7,0,12.5,30\n1,9,13.5,0,\n2,4,31,8,0\n",
+        "| | 7 | 9 | 4 |\n|--|--|--|--|\n| 7 | | 12.5 | 30 |\n| 9 | 13.5 | | |\n| 4 | 31 | 8 | |\n",
+    ],
+)
+def test_numbered_hosts_keep_their_numbers(read, text):
+    matrix = read(text)
+    assert matrix.names == ("7", "9", "4")
+    assert_allclose(matrix.rtt_ms, [TRUTH])
+
+
+def test_numbered_hosts_may_have_an_rtt_to_themselves(read):
+    matrix = read("5,6,11,40\n1,14,52,33\n14,2,47,29\n52,47,1,64\n33,29,64,1\n")
+    assert (matrix.names, matrix.rtt_ms[0, 0].tolist()) == (("5", "6", "11", "40"), [0, 14, 52, 33])
+
+
+@pytest.mark.parametrize(
+    ("text", "pairs"),
+    [
+        ("From,a,b,x\na,,1,2\nb,3,,4\ny,5,6,7\n", "ab1 ax2 ba3 bx4 ya5 yb6 yx7"),
+        ("From,a,b\na,,1\nb,2,\nc,3,4\nd,5,6\n", "ab1 ba2 ca3 cb4 da5 db6"),
+        ("From,a,b,c,d\nb,1,,2,3\n", "ba1 bc2 bd3"),
+        ("From,a,b,c,\nb,1,,2,\nd,3,4,5,\n", "ba1 bc2 da3 db4 dc5"),
+        (",x,y\na,1,2\nb,3,4\nc,5,6\n", "ax1 ay2 bx3 by4 cx5 cy6"),
+        ("rtt_ms,x,y\na,1,2\nb,3,4\n", "ax1 ay2 bx3 by4"),
+        ("client,x,y,z\na,1,2,3\nb,4,5,\n", "ax1 ay2 az3 bx4 by5"),
+        ("x y z\na 1 2 3\nb 4 5 6\n", "ax1 ay2 az3 bx4 by5 bz6"),
+        (",7,8,9\n5,1,2,3\n6,4,5,6\n", "571 582 593 674 685 696"),
+        (",x,y\n5,1,2\n6,3,4\n7,5,6\n", "5x1 5y2 6x3 6y4 7x5 7y6"),
+        (",7,8,9\na,1,2,3\nb,4,5,6\n", "a71 a82 a93 b74 b85 b96"),
+    ],
+)
+def test_rows_and_columns_may_name_different_hosts(read, text, pairs):
+    """Each of `pairs` is a source, a destination and the RTT."""
+    matrix = read(text)
+    names, (rtt_ms,) = matrix.names, matrix.rtt_ms
+    assert (
+        sorted(f"{names[i]}{names[j]}{rtt_ms[i, j]:g}" for i, j in np.argwhere(rtt_ms > 0)) == pairs.split()
+    )
+
+
+def test_a_host_on_one_side_only_is_reported(read):
+    assert "'d' only as a row, 'c' only as a column" in str(read(GRID.replace("\nc", "\nd")).origin)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "| RTT | a | b | c |\n| --- | ---: | :-: | --- |\n| a | | 12.5 | 30 |\n| b | 13.5 | | |\n|c|31|8||\n",
+        "# May\n\nAs of 3 May, 2024:\n\n||**a**|**b**|**c**|\n|-|-|-|-|\n|**a**|-|12.5|30|\n"
+        "|__b__|13.5|-|-|\n|[c](#c)|31|`8`|-|\n\nMeasured 1 time, at noon.\n",
+        "from | to | rtt\n--- | --- | ---\n" + EDGES.replace(",", " | "),
+        "|    | site | a | b | c |\n|---:|:--|--:|--:|--:|\n| 0 | a | 0 | 12.5 | 30 |\n"
+        "| 1 | b | 13.5 | 0 | nan |\n| 2 | c | 31 | 8 | 0 |\n",
+    ],
+)
+def test_markdown_tables(read, text):
+    matrix = read(text, "m.md")
+    assert matrix.names == NAMES
+    assert_allclose(matrix.rtt_ms, [TRUTH])
 
 
 def test_a_symmetric_grid_with_a_blank_diagonal_has_no_header(read):
@@ -150,6 +224,10 @@ def test_a_repeated_pair_takes_its_median_and_the_diagonal_is_ignored(read):
         ("src,dst,rtt\n,,s\na,b,0.025\n", {}, "s"),
         ("src,dst,rtt_ms\na,b,0.025\n", {"unit": "s"}, "s"),
         ("dst_tier,dst_region,src_tier,src_region,min_rtt,avg_rtt,max_rtt\nx,b,x,a,1,25,99\n", {}, "ms"),
+        ("source,destination,min,avg,max\na,b,1,25,99\n", {}, "ms"),
+        ("source,destination,max_us,mean_us,min_us\na,b,99000,25000,1\n", {}, "us"),
+        ("src,dst,rtt_us_p50\na,b,25000\n", {}, "us"),
+        ("src,dst,value,unit\na,b,0.025,seconds\n", {}, "s"),
         ("w,x,y,z\n25,b,9,a\n", {"columns": ("Z", "2", "w")}, "ms"),
     ],
 )
@@ -170,8 +248,16 @@ def test_units_and_columns(read, text, options, unit):
         ("src,dst,rtt\na,b,12,5\n", "line 2: 4 cells where 3"),
         (EDGES + "Total,,95\n", "line 6: a host name is empty"),
         (EDGES + "a\x1b[0m,b,3\n", "line 6: .* control character"),
-        (GRID.replace("31,8,0", "31"), "line 4: 1 values in a matrix of 3 rows"),
-        (GRID.replace("\nc", "\nd"), "line 4: the row 'd' has no column"),
+        (GRID.replace("31,8,0", "31"), "line 4: 1 values in a matrix of 3 columns"),
+        (GRID + "Total,44.5,20.5,30\n", "'Total' looks like a summary"),
+        (",a,b,Average\na,0,4,4\nb,6,0,6\n", "'Average' looks like a summary"),
+        (",a,b,All\na,,4,4\nb,6,,6\nAll,6,4,5\n", "'All' looks like a summary"),
+        (GRID + "a,0,1,2\n", "'a' 2 times"),
+        ("here,there,took\na,7,12\nb,8,14\n", "a matrix or an edge list"),
+        ("u0 s0 0 0.5\nu0 s1 1 0.6\n", "4 columns and no header.*--columns"),
+        ("src,dst,rtt,unit\na,b,1,ms\na,c,900,us\n", "line 3: a value is in us and others in ms"),
+        ("src,dst,rtt_ms\n,,us\na,b,1\n", "line 2: 'us' contradicts the header"),
+        ("||a|b|\n|--|--|--|\n|a||1|\n\n||c|d|\n|--|--|--|\n|c||1|\n", "line 6: a second table"),
         ("a,b,a\n" + BARE, "'a' 2 times"),
         ("w,x,y,z\na,b,1,2\n", "--columns"),
         ("src,dst,rtt_v4,rtt_v6\na,b,1,2\n", "cannot tell the value"),

@@ -120,6 +120,20 @@ def test_two_workers_match_one_machine_and_clean_up(services, commands, log, cli
             assert server.dbsize() == 0
 
 
+def test_edges_go_to_the_workers_and_not_through_the_scheduler(services, commands, log, monkeypatch):
+    monkeypatch.delitem(services.cluster.scheduler.handlers, "proxy")
+    assert commands.fit(log, "--lambda", 5, "--epochs", 2, *services.options)["workers"] == 2
+
+
+@pytest.mark.parametrize("scheme", ["redis://", ""])
+@pytest.mark.parametrize("password", ["hun/ter", "12/ter", "/ter", "12#ter", "12?ter"])
+def test_a_password_that_breaks_the_address_is_told_to_be_encoded(commands, log, scheme, password):
+    address = f"127.0.0.1:{free_port()}"
+    with pytest.raises(DmfpeerError, match=f"{address} is not an address.*percent-encode") as raised:
+        commands.fit(log, "--scheduler", address, "--parameter-server", f"{scheme}:{password}@{address}")
+    assert "ter" not in str(raised.value)
+
+
 def test_the_run_outlives_a_killed_worker(services, commands, log, client_edges):
     killer = kill_after_checkpoint(services.workers[0], commands)
     report = commands.fit(log, *SETTINGS, *services.options)

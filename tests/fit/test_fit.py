@@ -1,3 +1,6 @@
+import errno
+import platform
+import shutil
 import subprocess
 import sys
 
@@ -5,7 +8,7 @@ import numpy as np
 import pytest
 
 from dmfpeer.errors import DmfpeerError, InputError
-from dmfpeer.fit import blocks, checkpoint, training
+from dmfpeer.fit import archive, blocks, checkpoint, training
 from dmfpeer.fit.checkpoint import Checkpoint
 
 QUICK = ("--lambda", 2, "--epochs", 60)
@@ -147,6 +150,37 @@ def test_a_log_is_never_overwritten(commands, log):
     commands.model = log
     with pytest.raises(InputError, match="is not a model"):
         commands.fit(log)
+
+
+@pytest.mark.parametrize("file", ["rtt.model", "rtt.model.checkpoint"])
+def test_a_failed_write_leaves_the_earlier_model_or_checkpoint(commands, log, monkeypatch, file):
+    commands.fit(log, "--epochs", 1)
+    path = commands.model.with_name(file)
+    if path == commands.model:
+        monkeypatch.setattr(Checkpoint, "save_if_due", lambda *_: None)
+    else:
+        with archive.create(path, checkpoint.KIND, checkpoint.VERSION, {"run": "another"}):
+            pass
+    before = {each: each.read_bytes() for each in log.parent.iterdir()}
+
+    def no_room(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(archive, "write_array", no_room)
+    with pytest.raises(DmfpeerError, match=f"{file}: No space left"):
+        commands.fit(log, "--epochs", 2)
+    assert {each: each.read_bytes() for each in log.parent.iterdir()} == before
+
+
+@pytest.mark.skipif(
+    platform.machine() != "x86_64" or not shutil.which("qemu-x86_64"), reason="needs qemu-user on x86-64"
+)
+@pytest.mark.parametrize(("cpu", "cure"), [("kvm64", "the CPU type 'host'"), ("Nehalem", "needs; run: pip")])
+def test_a_cpu_without_avx2_is_told_the_cure(commands, log, cpu, cure):
+    command = "qemu-x86_64", "-cpu", cpu, sys.executable, "-m", "dmfpeer", "fit", log, "--out", commands.model
+    done = subprocess.run(command, capture_output=True, text=True)
+    (line,) = done.stderr.splitlines()
+    assert (done.returncode, cure in line, "polars[rtcompat]" in line) == (1, True, True)
 
 
 def test_the_daemon_and_help_need_no_extra():

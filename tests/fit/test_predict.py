@@ -1,5 +1,6 @@
 import csv
 import shutil
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -73,6 +74,22 @@ def test_a_host_is_not_its_own_nearest(commands, tmp_path, world):
     out = rows(commands.predict("--nearest", 30))[1:]
     assert len(out) == 30 * 29
     assert all(row[0] != row[1] for row in out)
+
+
+def test_the_files_columns_and_unit_are_named(fitted, tmp_path):
+    said = fitted.predict(fitted.write(tmp_path / "pairs.csv", [("s0", "c1")], "to,from")).stderr
+    assert "pairs.csv: an edge list with source = from, destination = to; " in said
+    assert "rtt.model predicts in " in said
+
+
+@pytest.mark.parametrize(("packing", "rows"), [(zipfile.ZIP_DEFLATED, 20), (zipfile.ZIP_STORED, 10**13)])
+def test_a_model_that_could_outgrow_its_file_is_refused(fitted, packing, rows):
+    with zipfile.ZipFile(VERSION_1) as old, zipfile.ZipFile(fitted.model, "w", packing) as new:
+        shape = f"({rows}, 9), }}".encode().ljust(30)
+        for name in old.namelist():
+            new.writestr(name, old.read(name).replace(b"(20, 9), }".ljust(30), shape))
+    with pytest.raises(InputError, match="is damaged"):
+        fitted.predict("--nearest", 1)
 
 
 def test_a_damaged_or_newer_model_is_refused(fitted, monkeypatch):

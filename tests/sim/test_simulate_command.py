@@ -1,5 +1,8 @@
+import errno
 import json
+import os
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -52,6 +55,48 @@ def test_the_report_states_the_unit(dmfpeer):
     _, out, _ = dmfpeer("simulate world.npy --algorithm vivaldi --unit us --save run.npz")
     assert "values read as us" in out
     assert np.load("run.npz")["truth_ms"] == pytest.approx(np.load("world.npy") / 1000)
+
+
+def test_the_report_names_the_file_and_its_columns(dmfpeer):
+    Path("pings.csv").write_text("to,from,min_us,avg_us\na,b,900,1000\n")
+    line = "simulate pings.csv --algorithm svd --ticks 1"
+    assert (
+        "pings.csv: an edge list with source = from, destination = to, value = avg_us; in us"
+        in dmfpeer(line)[1]
+    )
+    assert json.loads(dmfpeer(f"{line} --json")[1])["input"] == {
+        "file": "pings.csv",
+        "layout": "an edge list",
+        "unit": "us",
+        "columns": {"source": "from", "destination": "to", "value": "avg_us"},
+    }
+
+
+@pytest.mark.parametrize(
+    ("line", "file"),
+    [
+        ("simulate world.npy --algorithm svd --ticks 1 --save run.npz", "run.npz"),
+        ("simulate world.npy --algorithm svd --ticks 1 --plot run.svg", "run.svg"),
+        ("figures world.npy --out .", "1-dimension.png"),
+    ],
+)
+def test_a_failed_write_leaves_the_earlier_file(dmfpeer, monkeypatch, line, file):
+    def no_room(_descriptor):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(os, "fsync", no_room)
+    Path(file).write_text("earlier")
+    status, _, err = dmfpeer(line)
+    assert (status, f"cannot write {file}: No space left" in err) == (1, True)
+    assert (Path(file).read_text(), set(os.listdir())) == ("earlier", {file, "world.npy"})
+
+
+def test_saving_keeps_a_link_and_the_permissions(dmfpeer):
+    Path("private.npz").touch(0o600)
+    Path("run.npz").symlink_to("private.npz")
+    dmfpeer("simulate world.npy --algorithm svd --ticks 1 --save run.npz")
+    assert np.load("private.npz")["truth_ms"].shape == (HOSTS, HOSTS)
+    assert Path("private.npz").stat().st_mode & 0o777 == 0o600
 
 
 def test_directions_are_averaged_unless_asked_for(dmfpeer):

@@ -97,6 +97,8 @@ def test_a_matrix_file_sets_the_delays_and_ctrl_c_ends_every_daemon(tmp_path):
         hosts = testbed.hosts()
         assert [host["name"] for host in hosts] == ["new-york", "oslo", "rome"]
         assert [pair["true_ms"] for pair in testbed.report()["pairs"]] == [90, None, 40]
+        assert testbed.report()["input"]["file"] == str(matrix)
+        assert "destination = destination, value = rtt_ms; in ms" in testbed.run("report")
         assert testbed.settles()
         assert "oslo" in testbed.run("exec", "oslo", "--", *TESTBED[:-1], "status").splitlines()[0]
         pid = testbed.process.pid

@@ -7,7 +7,9 @@ import unicodedata
 # A DNS name has at most 253 characters. Anything longer is a quote left open, or the wrong column.
 MAX_NAME_LENGTH = 255
 
-MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "\\n"})
+MISSING = frozenset(
+    {"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "\N{EN DASH}", "\N{EM DASH}", "\\n"}
+)
 
 _NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?")
 # 1,234 and 1.234 are a fraction in one country and a thousand in the next.
@@ -37,13 +39,16 @@ def is_text(cell: str) -> bool:
     return not is_number(cell) and cell.lower().lstrip("+") not in MISSING | {"inf", "infinity"}
 
 
-def has_decimal_commas(cells: list[str], delimiter: str) -> bool:
-    """Whether a sample of a file's cells shows that its decimal mark is the comma."""
+def has_decimal_commas(cells: list[str], delimiter: str, thousands: bool) -> bool:
+    """Whether a sample of cells shows that the decimal mark is the comma. `thousands` are to be expected."""
     numbers = [cell for cell in cells if is_number(cell)]
     commas = [cell for cell in numbers if "," in cell]
     if any(not _GROUPED.fullmatch(cell) for cell in commas):
         return True
-    return bool(commas) and delimiter == ";" and not any("." in cell for cell in numbers)
+    points = [cell for cell in numbers if "." in cell]
+    if thousands and not commas:
+        return delimiter == ";" and bool(points) and all(map(_GROUPED.fullmatch, points))
+    return delimiter == ";" and bool(commas) and not points
 
 
 def parse_number(cell: str, decimal_comma: bool = False) -> float:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from urllib.parse import unquote
 
-from dmfpeer.datasets.cells import CellError, parse_name, parse_number, quoted
+from dmfpeer.datasets.cells import CellError, is_text, parse_name, parse_number, quoted
 from dmfpeer.datasets.origin import Origin
 from dmfpeer.datasets.table import Row, Table
 from dmfpeer.datasets.units import UNIT_WORDS, unit_in, words
@@ -211,6 +211,10 @@ def edge_columns(
     table: Table, chosen: Sequence[str] | None, *, values: bool = True, weights: bool = True
 ) -> tuple[Table, Columns]:
     """The columns of an edge list, and the table less a row of units below its header."""
+    if not table.header and len(table.head) > 1 and is_text(table.head[1].cells[0]):
+        # The column numbers that pandas writes are no edge.
+        numbers = table.head[0].cells == [str(at) for at in range(len(table.head[1].cells))]
+        table = replace(table, head=table.head[numbers:])
     labels = table.header.cells if table.header else [""] * max(_used_width(row) for row in table.head)
     if table.header:
         # A column with content counts even if it has no label.

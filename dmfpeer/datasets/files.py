@@ -15,7 +15,7 @@ from dmfpeer.errors import InputError
 # Measurements pack to a tenth of their size or so. Only a repeated row packs to a hundredth.
 MAX_EXPANSION = 100
 # This much is read in seconds, however well it packs.
-SMALL_BYTES = 20_000_000
+SMALL_BYTES = 10_000_000
 BLOCK_CHARACTERS = 1 << 20
 
 _UNPACKERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}

@@ -68,25 +68,40 @@ def _with_numeric_header(table: Table) -> Table:
         # The first row of a symmetric matrix matches its first column too, but then its corner is one more
         # cell of the diagonal.
         found = _counts(labels) or [corner] != rest[0].cells[1:2] or any(map(is_text, labels))
+        if not found and len(labels) > 2 and labels == sorted(labels, key=float):
+            raise table.error(
+                first.line,
+                "these could be hosts or RTTs; in the first cell, write `host` for hosts or 0 for RTTs",
+            )
     elif is_text(corner):
         found = _are_names(firsts) and not any(map(is_text, firsts))
     else:
-        found = _are_names(firsts) and (any(map(is_text, firsts + labels)) or not _blank_diagonal(rest, 1))
+        bare = _blank_diagonal(rest, 1) and not any(map(is_text, firsts + labels))
+        found = not corner and not bare and _are_names(firsts)
     return replace(table, header=first, head=rest) if found else table
 
 
 def _without_index(table: Table) -> Table:
     """Leave out a first column that only numbers the rows."""
-    if not table.header or table.header.cells[0] not in INDEX_LABELS:
+    if not table.header:
         return table
-    labels, firsts, seconds = table.header.cells[1:], _column(table.head, 0), _column(table.head, 1)
+    labels, firsts, seconds = table.header.cells, _column(table.head, 0), _column(table.head, 1)
+    if labels[0] in INDEX_LABELS:
+        labels = labels[1:]
+    elif len(labels) != len(table.head[0].cells) - 1:
+        return table
     if not all(map(str.isdecimal, firsts)) or not is_text(labels[0]):
         return table
-    square = _counts(firsts) and not set(firsts) & set(labels) and _blank_diagonal(table.head, 1)
-    if not (square or _mostly_text(seconds) or set(seconds) <= set(labels)):
+    # Under column names alone, the index takes the place of row names.
+    square = _blank_diagonal(table.head, 1) or (firsts[0] == "0" and len(firsts) <= len(labels))
+    if not (
+        (square and _counts(firsts) and not set(firsts) & set(labels))
+        or _mostly_text(seconds)
+        or set(seconds) <= set(labels)
+    ):
         return table
-    header, *head = (row._replace(cells=row.cells[1:] or [""]) for row in (table.header, *table.head))
-    return replace(table, header=header, head=head, first_column=1)
+    head = [row._replace(cells=row.cells[1:] or [""]) for row in table.head]
+    return replace(table, header=table.header._replace(cells=labels), head=head, first_column=1)
 
 
 def _has_row_names(table: Table) -> bool:
@@ -103,11 +118,12 @@ def _has_row_names(table: Table) -> bool:
 
 def _is_grid(table: Table) -> bool:
     rows, named = table.head, _has_row_names(table)
-    if 2 * sum(any(map(is_text, row.cells[1:])) for row in rows) > len(rows):
+    labels, firsts = table.header.cells if table.header else [], _column(rows, 0)
+    shared = len(set(filter(None, firsts)) & set(labels[1:]))
+    if shared < 3 and 2 * sum(any(map(is_text, row.cells[1:])) for row in rows) > len(rows):
         return False
     if table.header:
-        labels, firsts = table.header.cells, _column(rows, 0)
-        if set(firsts) <= set(labels) or (named and set(filter(None, firsts)) & set(labels[1:])):
+        if set(firsts) <= set(labels) or (named and shared):
             return True
         if names_both_ends(labels) or (filled(table.header) <= 4 and names_a_value(labels[named:])):
             return False
@@ -137,6 +153,8 @@ def read_grid(table: Table) -> RawMatrix:
     for line, cells, _ in table.rows():
         if labeled and not any(cells[1:]) and cells[0] not in labeled:
             continue  # A heading or a note.
+        if not named and len(rows) > len(cells) + 1 == len(rows[0]) + 1:
+            raise InputError(f"{table.path} has more rows than columns; make it square, or {_IF_EDGES}")
         check_size(table.path, max(len(rows) - 1, len(cells) - 2), 0)
         try:
             if named:
@@ -159,6 +177,9 @@ def read_grid(table: Table) -> RawMatrix:
     for line, row in zip(lines, rows, strict=True):
         if len(row) < width or not np.isnan(row[width:]).all():
             shape = f"{width} columns; mend the row" if labeled else f"{width} rows; make it square"
+            shape += ", empty the header's first cell if the rows are numbered" * bool(
+                table.header and not named
+            )
             raise table.error(line, f"{len(row)} values in a matrix of {shape}, or {_IF_EDGES}")
     labels = labels or numbered(width)
     if len(labels) != width:

@@ -11,6 +11,7 @@ from typing import NamedTuple, TextIO
 
 from dmfpeer.datasets.cells import has_decimal_commas, is_number, is_text
 from dmfpeer.datasets.files import open_text
+from dmfpeer.datasets.units import unit_in
 from dmfpeer.errors import InputError
 
 # Enough lines to see past any title, and few enough to try every delimiter on.
@@ -119,15 +120,13 @@ def sniff_table(path: Path, is_header: Callable[[list[str]], bool] = bool) -> Ta
     if all(row.comment for row in rows):
         raise InputError(f"{path} has no rows in its first {HEAD_LINES} lines; export it again")
     if rules and rows[0].line < rules[0]:
-        *_, header = (row for row in rows if row.line < rules[0])
+        header: Row | None = [row for row in rows if row.line < rules[0]][-1]
         head = [row for row in rows if row.line > rules[0]]
-        return Table(path, delimiter, has_decimal_commas(_cells(head), delimiter), header, head)
-    found, head = _split_header(rows, delimiter, is_header)
-    return Table(path, delimiter, has_decimal_commas(_cells(head), delimiter), found, head)
-
-
-def _cells(rows: list[Row]) -> list[str]:
-    return [cell for row in rows for cell in row.cells]
+    else:
+        header, head = _split_header(rows, delimiter, is_header)
+    thousands = header is not None and any(unit_in(label) in ("us", "ns") for label in header.cells)
+    decimal_comma = has_decimal_commas([cell for row in head for cell in row.cells], delimiter, thousands)
+    return Table(path, delimiter, decimal_comma, header, head)
 
 
 def _delimiter(lines: list[str]) -> str:

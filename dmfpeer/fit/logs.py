@@ -43,8 +43,8 @@ CHUNK_ROWS = 1 << 19
 MAX_MAGNITUDE = 1e15
 # What a row of Parquet would take as text, at the least.
 ROW_BYTES = 6
-# Up to this many columns, even a chunk of empty lines takes little memory.
-NARROW = 4
+# Polars takes seconds and gigabytes over very wide rows, and pads short ones to the full width.
+MAX_PLAIN_WIDTH, MAX_PLAIN_CELLS = 1_000, 1 << 24
 
 
 class Chunk(NamedTuple):
@@ -145,17 +145,21 @@ class LogReader:
     def _text(self, table: Table) -> Iterator[Chunk]:
         table, columns = edge_columns(table, self._chosen, values=self._has_values)
         self._note(columns.origin(table.path), columns)
-        for line, text in _text_chunks(table):
+        line = table.head[0].line if table.head else 0
+        for text in _text_chunks(table):
+            # Several times faster than str.count.
+            lines = int(np.count_nonzero(np.frombuffer(text.encode(), np.uint8) == ord("\n")))
             try:
-                chunk = self._from_frame(self._parse(table, columns, text), columns, table.decimal_comma)
+                frame = self._parse(table, columns, text, lines)
+                chunk = self._from_frame(frame, columns, table.decimal_comma)
             except (_NotPlain, CellError, pl.exceptions.PolarsError):
                 chunk = self._row_by_row(table, columns, line, text)
             yield chunk
+            line += lines
 
-    def _parse(self, table: Table, columns: Columns, text: str) -> pl.DataFrame:
+    def _parse(self, table: Table, columns: Columns, text: str, lines: int) -> pl.DataFrame:
         mark = table.delimiter
-        # Polars would pad every short row to the header's width, however great.
-        if mark == MARKDOWN or (columns.width > NARROW and text.count("\n") * columns.width > 2 * len(text)):
+        if mark == MARKDOWN or columns.width > MAX_PLAIN_WIDTH or lines * columns.width > MAX_PLAIN_CELLS:
             raise _NotPlain
         if any(
             start[0] in text and (text.startswith(start) or "\n" + start in text) for start in COMMENT_MARKS
@@ -281,14 +285,13 @@ def _numbers(column: pl.Series, decimal_comma: bool) -> Floats:
     return numbers.to_numpy()
 
 
-def _text_chunks(table: Table) -> Iterator[tuple[int, str]]:
-    """Whole lines from the table's first row on, each chunk with the number of its first line."""
+def _text_chunks(table: Table) -> Iterator[str]:
+    """Whole lines from the table's first row on."""
     if not table.head:
         return
-    line = table.head[0].line
     with open_text(table.path) as stream:
         lines = read_lines(table.path, stream)
-        for _ in range(line - 1):
+        for _ in range(table.head[0].line - 1):
             next(lines)
         while text := stream.read(CHUNK_CHARACTERS):
             text += next(lines, "")
@@ -301,6 +304,4 @@ def _text_chunks(table: Table) -> Iterator[tuple[int, str]]:
                     if more.count('"') % 2:
                         break
                 text += "".join(rest)
-            yield line, text
-            # Several times faster than str.count.
-            line += int(np.count_nonzero(np.frombuffer(text.encode(), np.uint8) == ord("\n")))
+            yield text

@@ -75,6 +75,8 @@ def test_every_layout_however_saved_gives_the_same_matrix(read, layout, saved):
         "Three hosts\n  0   12.5 30\n13.5\t0 NA\n31 8 0\n",
         "Three hosts\n0 12,5 30\n13,5 0 NA\n31 8 0\n",
         '"a a" b c\n"a a" 0 12.5 30\nb 13.5 0 NA\nc 31 8 0\n',
+        "  site a b c\n0 a 0 12.5 30\n1 b 13.5 0 \N{EM DASH}\n2 c 31 8 0\n",
+        "0,1,2\n" + EDGES,
         ",0,1,2\n0,0,12.5,30\n1,13.5,0,\n2,31,8,0\n",
         ",7,9,4\n7,0,12.5,30\n9,13.5,0,\n4,31,8,0\n",
         ",NA,EU,AS\nNA,0,12.5,30\nEU,13.5,0,\nAS,31,8,0\n",
@@ -90,6 +92,7 @@ def test_spaces_and_misleading_names(read, text):
     [
         "7,9,4\n" + BARE,
         "7 9 4\n7 0 12.5 30\n9 13.5 0 NA\n4 31 8 0\n",
+        "host,7,9,4\n7,,12.5,30\n9,13.5,,\n4,31,8,\n",
         ",4,9,7\n7,30,12.5,0\n9,,0,13.5\n4,0,8,31\n",
         "probe,4,9,7\n7,30,12.5,0\n9,,0,13.5\n4,0,8,31\n",
         ",probe,7,9,4\n0,7,0,12.5,30\n1,9,13.5,0,\n2,4,31,8,0\n",
@@ -100,6 +103,10 @@ def test_numbered_hosts_keep_their_numbers(read, text):
     matrix = read(text)
     assert matrix.names == ("7", "9", "4")
     assert_allclose(matrix.rtt_ms, [TRUTH])
+
+
+def test_an_index_is_no_host_although_the_diagonal_is_filled(read):
+    assert read(",a,b,c,d\n0,1,5,6,7\n1,5,1,8,9\n2,6,8,1,4\n3,7,9,4,1\n").names == ("a", "b", "c", "d")
 
 
 def test_numbered_hosts_may_have_an_rtt_to_themselves(read):
@@ -245,6 +252,10 @@ def test_units_and_columns(read, text, options, unit):
         (EDGES + "a,b,about 3\n", "line 6: 'about 3' is not a number"),
         (EDGES + 'a,b,"1,234"\n', "line 6: '1,234' could be a fraction or thousands"),
         ("a;b;12,5\na;c;1.234\n", "line 2: '1.234' could be"),
+        (",3,7,8\n3,,14,52\n7,14,,47\n8,52,47,\n", "line 1: these could be hosts or RTTs"),
+        ("src;dst;rtt_us\na;b;190.000\na;c;850\n", "line 2: '190.000' could be"),
+        (GRID.replace("\n", ",note\n"), "line 2: 'note' is not a number"),
+        pytest.param("1 2 3 4 5\n" * 6000, "more rows than columns.*--columns", id="five columns"),
         ("src,dst,rtt\na,b,12,5\n", "line 2: 4 cells where 3"),
         (EDGES + "Total,,95\n", "line 6: a host name is empty"),
         (EDGES + "a\x1b[0m,b,3\n", "line 6: .* control character"),

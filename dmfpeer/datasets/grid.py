@@ -125,7 +125,9 @@ def _is_grid(table: Table) -> bool:
     if table.header:
         if set(firsts) <= set(labels) or (named and shared):
             return True
-        if names_both_ends(labels) or (filled(table.header) <= 4 and names_a_value(labels[named:])):
+        # Among many hosts, one may well be called `ping` or `ms-1`.
+        few_or_foreign = filled(table.header) <= 4 or (named and labels[0])
+        if names_both_ends(labels) or (few_or_foreign and names_a_value(labels[named:])):
             return False
         if named and len(set(firsts)) == len(firsts):
             cornered = labels[0] and not unit_in(labels[0]) and len(labels) >= len(rows[0].cells)

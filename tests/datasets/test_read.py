@@ -253,6 +253,7 @@ def test_units_and_columns(read, text, options, unit):
         (EDGES + 'a,b,"1,234"\n', "line 6: '1,234' could be a fraction or thousands"),
         ("a;b;12,5\na;c;1.234\n", "line 2: '1.234' could be"),
         (",3,7,8\n3,,14,52\n7,14,,47\n8,52,47,\n", "line 1: these could be hosts or RTTs"),
+        ("probe,anchor,hour,rtt,sent\na,7,0,12,3\nb,8,0,14,3\n", "cannot tell the destination"),
         ("src;dst;rtt_us\na;b;190.000\na;c;850\n", "line 2: '190.000' could be"),
         (GRID.replace("\n", ",note\n"), "line 2: 'note' is not a number"),
         pytest.param("1 2 3 4 5\n" * 6000, "more rows than columns.*--columns", id="five columns"),

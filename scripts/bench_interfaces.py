@@ -25,8 +25,8 @@ from pathlib import Path
 from generated_cluster import DAEMON, FIRST_ADDRESS, PORT, ZONES, member_name
 
 from dmfpeer.client import API_PORT, Client
+from dmfpeer.daemon.http.routes import MAX_MATRIX_HOSTS
 from dmfpeer.daemon.keys import generate_key
-from dmfpeer.daemon.routes import MAX_MATRIX_HOSTS
 from dmfpeer.errors import DmfpeerError
 
 DMFPEER = str(Path(sys.executable).with_name("dmfpeer"))

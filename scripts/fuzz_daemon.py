@@ -26,9 +26,10 @@ with atheris.instrument_imports(include=["dmfpeer"]):
     from dmfpeer.core.orders import Contact
     from dmfpeer.core.peer import Peer
     from dmfpeer.core.wire import PeerError
-    from dmfpeer.daemon import render, sealing
+    from dmfpeer.daemon import sealing
+    from dmfpeer.daemon.http.encoding import encode
+    from dmfpeer.daemon.http.routes import Routes
     from dmfpeer.daemon.keys import Key
-    from dmfpeer.daemon.routes import Routes
     from dmfpeer.daemon.state import Saved, decode_state, encode_state
 
 PEERS, TICKS = 8, 60
@@ -77,7 +78,7 @@ def check_still_works(peer):
     routes = Routes(answers)
     for pieces in (routes.peers(""), routes.matrix("", False)[0], routes.service_discovery("")):
         json.loads(b"".join(pieces))
-    render.encode(status.status(peer, TICKS))
+    encode(status.status(peer, TICKS))
     assert np.isfinite(peer.directory.vectors).all()
     saved = decode_state(encode_state(Saved(0.0, [], snapshot.snapshot(peer, TICKS + 1))))
     snapshot.restore(new_peer(0), saved.peer, 0, 0)

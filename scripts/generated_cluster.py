@@ -29,8 +29,8 @@ from dmfpeer.daemon.address import Address
 from dmfpeer.daemon.counters import Counters
 from dmfpeer.daemon.echo import Echo
 from dmfpeer.daemon.exchange import ExchangeClient, ExchangeServer
+from dmfpeer.daemon.http.listener import Listener
 from dmfpeer.daemon.keys import Keyring, read_keys
-from dmfpeer.daemon.listener import Listener
 from dmfpeer.daemon.sockets import bind
 from dmfpeer.daemon.timing import Stopwatch
 from dmfpeer.model.vectors import RANK

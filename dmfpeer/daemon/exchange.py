@@ -19,10 +19,9 @@ from dmfpeer.core.wire import PeerError
 from dmfpeer.daemon import sealing
 from dmfpeer.daemon.address import Address, family_of, unmapped
 from dmfpeer.daemon.counters import Counters
+from dmfpeer.daemon.http.refusal import Refusal, read_body
 from dmfpeer.daemon.keys import Keyring
-from dmfpeer.daemon.listener import Refusal, read_body
 from dmfpeer.daemon.recent import Recent
-from dmfpeer.daemon.reply import Reply
 from dmfpeer.daemon.sockets import delay_acks
 
 log = logging.getLogger(__name__)
@@ -64,7 +63,7 @@ class ExchangeServer:
         except PeerError as error:
             self._note(error.reason, source, error)
             raise Refusal(403 if error.reason == "key" else 400, error.reason, str(error)) from None
-        return Reply(request, reply)
+        return web.Response(body=reply)
 
     def _reply(self, envelope: bytes, source: str) -> bytes:
         now = time.monotonic()

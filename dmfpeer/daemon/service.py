@@ -15,14 +15,14 @@ import uvloop
 
 from dmfpeer import __version__
 from dmfpeer.daemon.address import Address
-from dmfpeer.daemon.api import Api
+from dmfpeer.daemon.http.api import Api
+from dmfpeer.daemon.http.listener import Listener, drop_default_headers
 from dmfpeer.daemon.keys import Keyring, read_keys
-from dmfpeer.daemon.listener import Handler, Listener
 from dmfpeer.daemon.logs import configure_logging
 from dmfpeer.daemon.memory import share_one_arena
 from dmfpeer.daemon.node import Node
 from dmfpeer.daemon.settings import OPTIONS, Settings, load_settings, misspelled_variables
-from dmfpeer.daemon.sockets import bind, delay_acks, local_address
+from dmfpeer.daemon.sockets import bind, delay_acks, local_address, send_as_read
 from dmfpeer.daemon.systemd import Notifier
 from dmfpeer.daemon.tasks import Supervisor, in_thread
 from dmfpeer.errors import DmfpeerError
@@ -30,8 +30,8 @@ from dmfpeer.terminal import printable
 
 log = logging.getLogger(__name__)
 
-# How long a connection may last after its latest request began. A peer sends its request at once; an API
-# client may keep its connection between queries.
+# How long a connection may last with no request. A peer sends its request at once; an API client
+# may keep its connection between queries.
 PEER_PATIENCE_S = 6.0
 API_PATIENCE_S = 20.0
 RELOADABLE = ("key_file", "tags", "log_level")
@@ -96,18 +96,19 @@ class Service:
 
         node = Node(settings, self._keyring, self._supervisor, peer_udp, metrics)
         stack.push_async_callback(node.close)
-        api = Api(node)
-
-        async def listen(sock: socket.socket, handler: Handler, patience_s: float) -> None:
-            listener = Listener(handler, patience_s, node.counters.rejected)
+        api, rejected = Api(node), node.counters.rejected
+        listeners = {
+            peer_tcp: Listener(node.server.handle, PEER_PATIENCE_S, rejected),
+            api_tcp: Listener(api.handle, API_PATIENCE_S, rejected),
+        }
+        if metrics_tcp:
+            listeners[metrics_tcp] = Listener(api.handle_metrics_only, API_PATIENCE_S, rejected)
+        listeners[peer_tcp].app.on_response_prepare.append(drop_default_headers)
+        delay_acks(peer_tcp)
+        send_as_read(api_tcp)
+        for sock, listener in listeners.items():
             stack.callback(listener.close)
             await listener.start(sock)
-
-        await listen(peer_tcp, node.server.handle, PEER_PATIENCE_S)
-        await listen(api_tcp, api.handle, API_PATIENCE_S)
-        delay_acks(peer_tcp)  # after the last listen(), which resets it
-        if metrics_tcp:
-            await listen(metrics_tcp, api.handle_metrics_only, API_PATIENCE_S)
         return node
 
     async def _tick_forever(self, node: Node) -> None:

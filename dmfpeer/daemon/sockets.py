@@ -1,5 +1,6 @@
 """Listening sockets."""
 
+import contextlib
 import errno
 import socket
 
@@ -44,6 +45,12 @@ def bind(address: Address, kind: socket.SocketKind, flag: str) -> socket.socket:
 def delay_acks(sock: socket.socket) -> None:
     """Let acknowledgments ride on the request and the reply, which follow at once: two packets fewer."""
     sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 0)
+
+
+def send_as_read(sock: socket.socket) -> None:
+    """Queue little for a client: behind megabytes of kernel buffer, a slow reader looks stalled."""
+    with contextlib.suppress(OSError):  # sandboxed kernels lack it
+        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, 128 << 10)
 
 
 def local_address(sock: socket.socket) -> Address:

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from dmfpeer.client import ApiError
-from dmfpeer.daemon.api import MAX_BATCH_BYTES
-from dmfpeer.daemon.routes import MAX_PAIRS
+from dmfpeer.daemon.http.api import MAX_BATCH_BYTES
+from dmfpeer.daemon.http.routes import MAX_PAIRS
 from dmfpeer.datasets.read import read_matrix
 from tests.daemon.harness import connect, read_all, until
 
@@ -153,9 +153,19 @@ def test_head_pipelining_and_http_1_0_keep_their_framing(trio):
         link.sendall(b"HEAD /healthz HTTP/1.1\r\nHost: a\r\n\r\nGET /healthz HTTP/1.0\r\n\r\n")
         first, second, body = read_all(link).split(b"\r\n\r\n")
     assert first.startswith(b"HTTP/1.1 200")
-    assert second.startswith(b"HTTP/1.1 200")
-    assert first.endswith(b"Content-Length: %d" % len(body))
+    assert second.startswith(b"HTTP/1.0 200")
+    assert b"Content-Length: %d" % len(body) in first.split(b"\r\n")
     assert json.loads(body) == {"status": "ok"}
+
+
+def test_a_client_that_expects_100_continue_gets_it(trio):
+    body = b'{"pairs": []}'
+    with connect(trio[0].api) as link:
+        head = "POST /v1/distances HTTP/1.1\r\nHost: a\r\nConnection: close\r\nExpect: 100-continue\r\n"
+        link.sendall(f"{head}Content-Length: {len(body)}\r\n\r\n".encode())
+        assert link.recv(1024).startswith(b"HTTP/1.1 100 ")
+        link.sendall(body)
+        assert read_all(link).endswith(b'{"distances":[]}')
 
 
 def test_the_page_may_load_nothing_from_elsewhere(trio):

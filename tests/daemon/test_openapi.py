@@ -41,7 +41,7 @@ def test_generated_requests_get_the_documented_answers(trio, tmp_path):
 
 def test_every_route_is_described_and_so_is_every_field_of_its_answer(trio):
     document = trio[0].http("/openapi.json")[2]
-    source = Path(dmfpeer.daemon.__file__).with_name("api.py").read_text()
+    source = Path(dmfpeer.daemon.__file__).parent.joinpath("http", "api.py").read_text()
     assert set(document["paths"]) == set(re.findall(r'"(/v1/\w+|/\w+z|/metrics)"', source))
 
     described = set(re.findall(r"'(\w+)': {", str(document["components"]["schemas"])))

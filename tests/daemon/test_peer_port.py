@@ -7,9 +7,12 @@ import time
 
 import pytest
 
+from dmfpeer.core.orders import Frame
+from dmfpeer.core.tickets import NO_TICKET
+from dmfpeer.daemon import sealing
 from dmfpeer.daemon.exchange import EXCHANGE_PATH, MAX_ENVELOPE_BYTES
+from dmfpeer.daemon.http.listener import MAX_CONNECTIONS
 from dmfpeer.daemon.keys import generate_key, read_keys
-from dmfpeer.daemon.listener import MAX_CONNECTIONS
 from tests.daemon.harness import connect, patched, read_all, until, wait_measured
 from tests.daemon.relay import Relay
 
@@ -111,6 +114,14 @@ def test_a_bad_request_gets_a_clear_refusal(trio, body, status, words):
     assert a.metric("rejected_total", reason=answer["error"]) >= 1
 
 
+def test_a_reply_to_a_peer_has_no_header_but_its_length(trio):
+    a = trio[0]
+    (key,) = read_keys(a.log_file.with_name("cluster.key"))
+    request = sealing.seal(key, sealing.REQUEST, Frame(NO_TICKET, b""))
+    status, headers, _ = a.http(EXCHANGE_PATH, request, address=a.address)
+    assert (status, headers.keys()) == (200, ["Content-Length"])
+
+
 def test_the_peer_port_serves_no_queries_and_logs_no_flood(trio):
     a = trio[0]
     assert a.http("/v1/peers", address=a.address)[0] == 404
@@ -125,8 +136,8 @@ def test_the_peer_port_serves_no_queries_and_logs_no_flood(trio):
 
 def test_slow_and_silent_clients_starve_nobody(mesh):
     hurried = patched(
-        "from dmfpeer.daemon import listener, service\n"
-        "listener.BODY_DEADLINE_S = 1; service.PEER_PATIENCE_S = service.API_PATIENCE_S = 2"
+        "from dmfpeer.daemon import service\nfrom dmfpeer.daemon.http import refusal\n"
+        "refusal.BODY_DEADLINE_S = 1; service.PEER_PATIENCE_S = service.API_PATIENCE_S = 2"
     )
     a = mesh.start("a", launcher=hurried).wait_up()
     at_rest = a.descriptors

@@ -1,7 +1,9 @@
-"""The /v1 routes: from parameters to the core's answers."""
+"""The /v1 routes: from parameters to the core's answers.
+
+A route that takes more than microseconds is a generator, so that it runs in a turn of its own.
+"""
 
 import time
-from collections.abc import Iterator
 from itertools import chain
 from typing import cast
 
@@ -11,9 +13,10 @@ import numpy as np
 from dmfpeer.core import decisions, limits
 from dmfpeer.core.answers import Answers
 from dmfpeer.core.directory import SELF
-from dmfpeer.daemon import render
-from dmfpeer.daemon.listener import Refusal
-from dmfpeer.daemon.query import Query, bad_parameter
+from dmfpeer.daemon.http import render
+from dmfpeer.daemon.http.encoding import Pieces, encode
+from dmfpeer.daemon.http.query import Query, bad_parameter
+from dmfpeer.daemon.http.refusal import Refusal
 
 DEFAULT_LIMIT = 10
 # Nobody reads further down a ranking of candidates or relays.
@@ -28,8 +31,6 @@ MAX_PLACE_CELLS = 2_000_000
 # this long, unless a member's state or a cut changes first.
 RANKING_LIFE_S = 1.0
 MAX_RANKING_BYTES = 4 << 20
-
-Pieces = Iterator[bytes]
 
 
 class _Batch(msgspec.Struct, forbid_unknown_fields=True):
@@ -86,19 +87,20 @@ class Routes:
             self._rankings_expire, self._rankings_roster = now + self._ranking_life_s, roster
         elif kept := self._rankings.get(text):
             return kept
+        return self._rank(text)
 
+    def _rank(self, text: str) -> Pieces:
         query = Query(text, ("from", "limit", "tag"))
         limit, tags = query.limit(DEFAULT_LIMIT, limits.MAX_MEMBERS), query.tags()
         origin, cards = self._origin(query), self._directory.cards
-        rows, found = self._answers.nearest(origin, limit, tags, now)
+        rows, found = self._answers.nearest(origin, limit, tags, time.monotonic())
         pieces = render.nearest(cards[origin], [cards[row] for row in rows.tolist()], found)
-        if len(rows) > render.ROWS_A_PIECE:
-            return pieces
-        body = b"".join(pieces)
-        if self._ranking_bytes < MAX_RANKING_BYTES:
-            self._rankings[text] = body
+        if len(rows) <= render.ROWS_A_PIECE and self._ranking_bytes < MAX_RANKING_BYTES:
+            body = self._rankings[text] = b"".join(pieces)
             self._ranking_bytes += len(text) + len(body)
-        return body
+            yield body
+        else:
+            yield from pieces
 
     def matrix(self, text: str, wants_csv: bool) -> tuple[Pieces, bool]:
         """The pieces, and whether they are CSV."""
@@ -136,9 +138,9 @@ class Routes:
             best += found
             yield b""
         candidates = [render.host(cards[row]) | {"cost_ms": render.ms(cost_ms)} for row, cost_ms in best]
-        yield render.encode({"objective": objective, "clients": names, "candidates": candidates})
+        yield encode({"objective": objective, "clients": names, "candidates": candidates})
 
-    def detour(self, text: str) -> bytes:
+    def detour(self, text: str) -> Pieces:
         query = Query(text, ("from", "to", "tag", "limit"))
         limit, tags, to = query.limit(DEFAULT_LIMIT, MAX_CHOICES), query.tags(), query.required("to")
         a, b, cards = self._origin(query), self._answers.resolve(to), self._directory.cards
@@ -149,7 +151,7 @@ class Routes:
             for row, *times in relays
         ]
         ends = {"from": cards[a].name, "to": cards[b].name}
-        return render.encode(
+        yield encode(
             {**ends, "direct_ms": render.ms(direct.rtt_ms), "direct_source": direct.source, "relays": listed}
         )
 

@@ -4,7 +4,7 @@ another question than the one that was asked."""
 import difflib
 from urllib.parse import unquote_plus
 
-from dmfpeer.daemon.listener import Refusal
+from dmfpeer.daemon.http.refusal import Refusal
 from dmfpeer.pairs import parse_pairs
 
 _REPEATABLE = ("tag", "clients")

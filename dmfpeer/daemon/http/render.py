@@ -17,10 +17,8 @@ from dmfpeer.core.answers import SOURCES, UNKNOWN, Answers, Distances
 from dmfpeer.core.cards import FREE, LEFT, Card
 from dmfpeer.core.directory import SELF, Directory, Rows
 from dmfpeer.daemon.address import Address, parse_address
+from dmfpeer.daemon.http.encoding import Pieces, encode, encode_lazily
 from dmfpeer.datasets.cells import spreadsheet_text
-
-# msgspec writes NaN as null, which is how the core's "no value" reaches clients.
-encode = msgspec.json.Encoder().encode
 
 # Microseconds: finer than any measurement.
 MS_DIGITS = 3
@@ -79,7 +77,7 @@ class Hosts:
         return mask
 
 
-def distances(answers: Answers, hosts: Hosts, pairs: Rows) -> Iterator[bytes]:
+def distances(answers: Answers, hosts: Hosts, pairs: Rows) -> Pieces:
     """`pairs` has two columns of places in `hosts`."""
     names = np.array(hosts.names, object)
 
@@ -89,17 +87,17 @@ def distances(answers: Answers, hosts: Hosts, pairs: Rows) -> Iterator[bytes]:
         found = _blanked(answers.distances(hosts.rows[a], hosts.rows[b], time.monotonic()), gone[a] | gone[b])
         return list(map(Pair, names[a].tolist(), names[b].tolist(), *_columns(found)))
 
-    return _listing({}, "distances", map(piece, _parts(len(pairs), PAIRS_A_PIECE)))
+    return encode_lazily({"distances": map(piece, _parts(len(pairs), PAIRS_A_PIECE))})
 
 
-def nearest(origin: Card, cards: list[Card], found: Distances) -> Iterator[bytes]:
+def nearest(origin: Card, cards: list[Card], found: Distances) -> Pieces:
     def piece(part: slice) -> list[dict[str, Any]]:
         return _with_estimates(map(host, cards[part]), _columns(found, part))
 
-    return _listing({"from": origin.name}, "peers", map(piece, _parts(len(cards), ROWS_A_PIECE)))
+    return encode_lazily({"from": origin.name, "peers": map(piece, _parts(len(cards), ROWS_A_PIECE))})
 
 
-def peers(answers: Answers, tags: dict[str, str]) -> Iterator[bytes]:
+def peers(answers: Answers, tags: dict[str, str]) -> Pieces:
     directory = answers.directory
     ordered = by_name(directory, status.host_rows(answers.peer))
 
@@ -111,34 +109,37 @@ def peers(answers: Answers, tags: dict[str, str]) -> Iterator[bytes]:
         entries = (status.describe(answers.peer, row, now) for row in rows.tolist())
         return _with_estimates(entries, _columns(answers.distances(SELF, rows, now)))
 
-    return _listing({}, "peers", map(piece, _parts(len(ordered), ROWS_A_PIECE)))
+    return encode_lazily({"peers": map(piece, _parts(len(ordered), ROWS_A_PIECE))})
 
 
-def matrix_json(answers: Answers, hosts: Hosts, with_predicted: bool) -> Iterator[bytes]:
-    sources = []
+def matrix_json(answers: Answers, hosts: Hosts, with_predicted: bool) -> Pieces:
+    sources: list[list[str]] = []  # filled as the RTTs are sent, and sent after them
 
     def best(found: Distances) -> list[list[float]]:
-        sources.append(_SOURCE_LETTERS[found.source].tobytes().decode())
+        sources.append([_SOURCE_LETTERS[found.source].tobytes().decode()])
         return [found.rtt_ms.round(MS_DIGITS).tolist()]
 
-    yield b'{"names":' + encode(hosts.names) + b',"rtt_ms":'
-    yield from _array(map(best, _matrix_rows(answers, hosts)))
-    yield b',"sources":'
-    yield from _array([row] for row in sources)
+    matrix = {
+        "names": hosts.names,
+        "rtt_ms": map(best, _matrix_rows(answers, hosts)),
+        "sources": iter(sources),
+    }
     if with_predicted:
-        yield b',"predicted_ms":'
-        yield from _array([f.predicted_ms.round(MS_DIGITS).tolist()] for f in _matrix_rows(answers, hosts))
-    yield b"}"
+        matrix["predicted_ms"] = (
+            [f.predicted_ms.round(MS_DIGITS).tolist()] for f in _matrix_rows(answers, hosts)
+        )
+    return encode_lazily(matrix)
 
 
-def matrix_csv(answers: Answers, hosts: Hosts) -> Iterator[bytes]:
+def matrix_csv(answers: Answers, hosts: Hosts) -> Pieces:
     yield _csv_cells(["rtt_ms", *hosts.names]) + b"\n"
     for name, found in zip(hosts.names, _matrix_rows(answers, hosts), strict=True):
+        # A JSON array of numbers is a CSV row in brackets, and msgspec writes it far faster than csv does.
         numbers = encode(found.rtt_ms.round(MS_DIGITS).tolist())[1:-1].replace(b"null", b"")
         yield _csv_cells([name]) + b"," + numbers + b"\n"
 
 
-def service_discovery(directory: Directory) -> Iterator[bytes]:
+def service_discovery(directory: Directory) -> Pieces:
     """Dead members stay listed, so that Prometheus reports them down; those that left do not."""
     rows = np.flatnonzero(directory.state < LEFT).tolist()
     cards = [(directory.cards[row], row == SELF) for row in rows if directory.cards[row].metrics]
@@ -146,7 +147,7 @@ def service_discovery(directory: Directory) -> Iterator[bytes]:
     def piece(part: slice) -> list[dict[str, Any]]:
         return [group for card, own in cards[part] if (group := _target_group(card, own))]
 
-    return _array(map(piece, _parts(len(cards), ROWS_A_PIECE // 2)))
+    return encode_lazily(map(piece, _parts(len(cards), ROWS_A_PIECE // 2)))
 
 
 def by_name(directory: Directory, rows: Rows) -> Rows:
@@ -214,17 +215,3 @@ def _csv_cells(cells: Sequence[str]) -> bytes:
 
 def _parts(count: int, size: int) -> Iterator[slice]:
     return (slice(start, start + size) for start in range(0, count, size))
-
-
-def _array(pieces: Iterable[list[Any]]) -> Iterator[bytes]:
-    opening = b"["
-    for items in pieces:
-        yield opening + encode(items)[1:-1] if items else b""
-        opening = b"," if items else opening
-    yield b"]" if opening == b"," else b"[]"
-
-
-def _listing(head: dict[str, Any], key: str, pieces: Iterable[list[Any]]) -> Iterator[bytes]:
-    yield encode({**head, key: None}).removesuffix(b"null}")
-    yield from _array(pieces)
-    yield b"}"

@@ -1,34 +1,27 @@
-"""The API port: who may ask, which route answers, and how a long answer is sent."""
+"""The API port: who may ask, and which route answers."""
 
-import asyncio
-import contextlib
 import socket
-import time
 from collections.abc import Callable
 from pathlib import Path
 
 from aiohttp import web
 
 from dmfpeer.core.answers import UnknownHost
-from dmfpeer.daemon import metrics, render
+from dmfpeer.daemon import metrics
 from dmfpeer.daemon.address import is_ip, parse_address
-from dmfpeer.daemon.listener import JSON_HEADERS, Refusal, read_body
+from dmfpeer.daemon.http.encoding import Pieces, encode
+from dmfpeer.daemon.http.pacing import Pacer
+from dmfpeer.daemon.http.query import Query
+from dmfpeer.daemon.http.refusal import JSON_HEADERS, Refusal, busy, read_body
+from dmfpeer.daemon.http.routes import Routes
 from dmfpeer.daemon.node import Node
-from dmfpeer.daemon.query import Query
 from dmfpeer.daemon.recent import Recent
-from dmfpeer.daemon.reply import JSON, Reply
-from dmfpeer.daemon.routes import Pieces, Routes
 
 # MAX_PAIRS with names of 35 characters.
 MAX_BATCH_BYTES = 4 << 20
 # Bytes of batches that have arrived and are not yet being answered. A slow sender holds only what it sent.
 MAX_WAITING_BYTES = 4 * MAX_BATCH_BYTES
 SMALL_BATCH_BYTES = 64 << 10  # never turned away
-# Answers that build a large table before their first byte do so this many at a time.
-MAX_PREPARING = 4
-# A long answer gives the loop back after about this much work, or this many bytes.
-TURN_S = 0.002
-TURN_BYTES = 256 << 10
 
 # Nobody can register a name under these, so no site can have one.
 _PRIVATE_SUFFIXES = (".localhost", ".internal", ".cluster.local")
@@ -39,7 +32,6 @@ _PAGE_TYPES = {
     ".css": "text/css; charset=utf-8",
     ".json": "application/json",
     ".svg": "image/svg+xml",
-    ".png": "image/png",
 }
 _TEXT_HEADERS = {"Server": "dmfpeer", "X-Content-Type-Options": "nosniff"}
 _CSV_HEADERS = _TEXT_HEADERS | {"Content-Type": "text/csv; charset=utf-8"}
@@ -74,8 +66,7 @@ class Api:
         names = (socket.gethostname(), settings.api.host, *settings.api_hosts)
         self._own_names = {name.lower().rstrip(".") for name in names}
         self._good_hosts: Recent[str, None] = Recent(64)
-        self._turn = asyncio.Lock()
-        self._preparing = asyncio.Semaphore(MAX_PREPARING)
+        self._pacer = Pacer()
         self._waiting_bytes = 0
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
@@ -89,7 +80,7 @@ class Api:
             _require_get(request)
             answer = route(text)
             if isinstance(answer, bytes):
-                return Reply(request, answer, JSON)
+                return web.Response(body=answer, headers=JSON_HEADERS)
             return await self._send(request, answer, JSON_HEADERS)
         except UnknownHost as error:
             raise Refusal(404, "unknown_host", str(error)) from None
@@ -127,20 +118,18 @@ class Api:
             held += size
             self._waiting_bytes += size
             if self._waiting_bytes > MAX_WAITING_BYTES and held > SMALL_BATCH_BYTES:
-                raise Refusal(
-                    503, "busy", "too many large batches are waiting; try again", {"Retry-After": "1"}
-                )
+                raise busy("large batches are waiting")
 
         try:
             pieces = self._routes.distances(text, await read_body(request, MAX_BATCH_BYTES, hold))
-            first = await self._begin(pieces)
+            first = await self._pacer.begin(pieces)
         finally:
             self._waiting_bytes -= held
-        return await self._finish(request, pieces, JSON_HEADERS, *first)
+        return await self._pacer.finish(request, JSON_HEADERS, pieces, *first)
 
     def _status(self, text: str) -> bytes:
         Query(text, ())
-        return render.encode(self._node.status())
+        return encode(self._node.status())
 
     def _readiness(self, _text: str) -> bytes:
         if why := self._node.why_not_ready():
@@ -168,44 +157,7 @@ class Api:
     async def _send(
         self, request: web.BaseRequest, pieces: Pieces, headers: dict[str, str]
     ) -> web.StreamResponse:
-        return await self._finish(request, pieces, headers, *await self._begin(pieces))
-
-    async def _begin(self, pieces: Pieces) -> tuple[bytes, bool]:
-        """Work until there is something to send. Up to then a route may still refuse."""
-        data, finished = await self._take_turn(pieces)
-        if not (data or finished):
-            async with self._preparing:
-                while not (data or finished):
-                    data, finished = await self._take_turn(pieces)
-        return data, finished
-
-    async def _finish(
-        self, request: web.BaseRequest, pieces: Pieces, headers: dict[str, str], data: bytes, finished: bool
-    ) -> web.StreamResponse:
-        """Send `data`, and make the rest no faster than the client reads it."""
-        if finished:
-            return web.Response(body=data, headers=headers)
-        response = web.StreamResponse(headers=headers)
-        with contextlib.suppress(ConnectionError):
-            await response.prepare(request)
-            if request.method != "HEAD":
-                while not finished:
-                    await response.write(data)
-                    data, finished = await self._take_turn(pieces)
-                await response.write_eof(data)
-        return response
-
-    async def _take_turn(self, pieces: Pieces) -> tuple[bytes, bool]:
-        # However many long answers are under way, one of them works in each pass of the loop.
-        async with self._turn:
-            await asyncio.sleep(0)
-            taken, size, end = [], 0, time.monotonic() + TURN_S
-            for piece in pieces:
-                taken.append(piece)
-                size += len(piece)
-                if size >= TURN_BYTES or time.monotonic() >= end:
-                    return b"".join(taken), False
-            return b"".join(taken), True
+        return await self._pacer.finish(request, headers, pieces, *await self._pacer.begin(pieces))
 
 
 def _require_get(request: web.BaseRequest) -> None:
@@ -215,7 +167,7 @@ def _require_get(request: web.BaseRequest) -> None:
 
 def _page_files() -> dict[str, Path]:
     """Every path that names a file. No part of a request ever becomes part of a file name."""
-    page = _FOLDER / "web"
+    page = _FOLDER.parent / "web"
     files = {f"/{file.relative_to(page)}": file for file in page.rglob("*") if file.suffix in _PAGE_TYPES}
     files |= {"/": page / "index.html", "/openapi.json": _FOLDER / "openapi.json"}
     return {path: file for path, file in files.items() if file.is_file()}

@@ -1,0 +1,1 @@
+"""The HTTP server of every port, and the REST API."""

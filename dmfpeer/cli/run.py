@@ -7,16 +7,16 @@ from typing import Any
 
 import click
 
-from dmfpeer.daemon.settings import OPTIONS, load_settings
+from dmfpeer.daemon.settings import OPTIONS, flag_of, load_settings
 from dmfpeer.errors import DmfpeerError
 
 
 def _setting_options(command: Callable[..., None]) -> Callable[..., None]:
     """Click is told no default, since a flag that is left out gives way to the variable and the file."""
-    for option in reversed(OPTIONS.values()):
+    for key, option in reversed(OPTIONS.items()):
         default = f"  [default: {option.default}]" if option.default else ""
         command = click.option(
-            option.flag,
+            flag_of(key),
             metavar=option.metavar,
             type=click.Path() if option.metavar == "PATH" else str,
             multiple=option.repeatable,

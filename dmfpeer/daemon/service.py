@@ -21,7 +21,7 @@ from dmfpeer.daemon.keys import Keyring, read_keys
 from dmfpeer.daemon.logs import configure_logging
 from dmfpeer.daemon.memory import share_one_arena
 from dmfpeer.daemon.node import Node
-from dmfpeer.daemon.settings import OPTIONS, Settings, load_settings, misspelled_variables
+from dmfpeer.daemon.settings import KEYS, Settings, load_settings, misspelled_variables
 from dmfpeer.daemon.sockets import bind, delay_acks, local_address, send_as_read
 from dmfpeer.daemon.systemd import Notifier
 from dmfpeer.daemon.tasks import Supervisor, in_thread
@@ -141,8 +141,8 @@ class Service:
         logging.getLogger("dmfpeer").setLevel(settings.log_level.upper())
         log.info("reloaded; keys: %s; tags: %s", ", ".join(self._keyring.fingerprints), settings.tags)
         waiting = [
-            option.key
-            for field, option in OPTIONS.items()
+            key
+            for field, key in KEYS.items()
             if field not in RELOADABLE and getattr(settings, field) != getattr(self._settings, field)
         ]
         return f"restart to apply the new {', '.join(waiting)}" if waiting else None

@@ -30,27 +30,25 @@ MAX_METRICS_PEERS = 1024
 # tomllib's time and memory grow with the square of the parts in a dotted key.
 _ENDLESS_KEY = re.compile(r"^(?:[^.,=#\n]*\.){1000}", re.M)
 
-_Names = list[str]
 _Pairs = list[str] | dict[str, Any]
+_ITEMS: dict[type, Any] = {list: list[str], dict: _Pairs}
 
 
 class Option(NamedTuple):
-    """How a setting is written. `parse` gets a value of the type `written`, and may raise ValueError."""
+    """How a setting is written. `parse` gets a value of the default's type, and may raise ValueError."""
 
-    key: str
     metavar: str
     help: str
     parse: Callable[[Any], Any]
     default: Any = ""
-    written: Any = str
-
-    @property
-    def flag(self) -> str:
-        return "--" + self.key.replace("_", "-")
 
     @property
     def repeatable(self) -> bool:
-        return self.written in (_Names, _Pairs)
+        return isinstance(self.default, list | dict)
+
+
+def flag_of(key: str) -> str:
+    return "--" + key.replace("_", "-")
 
 
 def _split(key: str, text: str) -> list[str]:
@@ -65,12 +63,8 @@ def _path(text: str) -> Path:
     return Path(os.path.expanduser(text))
 
 
-def _listen(text: str) -> Address:
-    return parse_address(text, PEER_PORT)
-
-
-def _api(text: str) -> Address:
-    return parse_address(text, API_PORT)
+def _local(default_port: int) -> Callable[[str], Address]:
+    return lambda text: parse_address(text, default_port)
 
 
 def _metrics(text: str) -> Address | None:
@@ -89,11 +83,11 @@ def _advertise(text: str) -> Address | None:
     return _remote(text, 0) if text else None
 
 
-def _join(items: _Names) -> tuple[Address, ...]:
+def _join(items: list[str]) -> tuple[Address, ...]:
     return tuple(dict.fromkeys(_remote(text, PEER_PORT) for item in items for text in _split("join", item)))
 
 
-def _hosts(names: _Names) -> tuple[str, ...]:
+def _hosts(names: list[str]) -> tuple[str, ...]:
     return tuple(parse_host(name).lower() for name in names)
 
 
@@ -124,46 +118,27 @@ def _log_level(text: str) -> str:
 
 @dataclass(frozen=True)
 class Settings:
-    """The one list of settings. The flags, the variables and the keys of the file all come from it."""
+    """The one list of settings. A field's name, in the singular and with no unit, is the setting's key."""
 
-    key_file: Annotated[
-        Path, Option("key_file", "PATH", "Cluster keys, one a line: the first seals, all open.", _path)
-    ]
-    join: Annotated[
-        tuple[Address, ...], Option("join", "HOST[:PORT]", "A member to join through.", _join, [], _Names)
-    ]
-    name: Annotated[str, Option("name", "NAME", "Unique in the cluster.  [default: the host name]", str)]
+    key_file: Annotated[Path, Option("PATH", "Cluster keys, one a line: the first seals, all open.", _path)]
+    join: Annotated[tuple[Address, ...], Option("HOST[:PORT]", "A member to join through.", _join, [])]
+    name: Annotated[str, Option("NAME", "Unique in the cluster.  [default: the host name]", str)]
     listen: Annotated[
-        Address, Option("listen", "HOST:PORT", "Peer traffic, TCP and UDP.", _listen, f":{PEER_PORT}")
+        Address, Option("HOST:PORT", "Peer traffic, TCP and UDP.", _local(PEER_PORT), f":{PEER_PORT}")
     ]
     advertise: Annotated[
-        Address | None,
-        Option("advertise", "HOST[:PORT]", "Where others reach this peer.  [default: learned]", _advertise),
+        Address | None, Option("HOST[:PORT]", "Where others reach this peer.  [default: learned]", _advertise)
     ]
-    api: Annotated[Address, Option("api", "HOST:PORT", "REST, metrics and web page.", _api, DEFAULT_API)]
-    api_hosts: Annotated[
-        tuple[str, ...], Option("api_host", "NAME", "A DNS name of the API.", _hosts, [], _Names)
-    ]
-    metrics: Annotated[
-        Address | None, Option("metrics", "HOST:PORT", "A further listener with /metrics alone.", _metrics)
-    ]
-    metrics_peers: Annotated[
-        int, Option("metrics_peers", "N", "Most peers with series of their own.", _metrics_peers, 64, int)
-    ]
-    state_dir: Annotated[
-        Path, Option("state_dir", "PATH", "Folder of the state file, for warm restarts.", _path)
-    ]
-    tags: Annotated[dict[str, str], Option("tag", "KEY=VALUE", "A label to filter by.", _pairs, [], _Pairs)]
-    targets: Annotated[
-        dict[str, str], Option("target", "NAME=HOST", "A host with no daemon.", _targets, [], _Pairs)
-    ]
-    interval_s: Annotated[
-        float, Option("interval", "SECONDS", "One tick: a probe and an exchange.", float, 1, float)
-    ]
-    neighbors: Annotated[int, Option("neighbors", "N", "Most peers probed at a time.", int, 128, int)]
-    log_level: Annotated[
-        str, Option("log_level", "LEVEL", "debug, info, warning or error.", _log_level, "info")
-    ]
+    api: Annotated[Address, Option("HOST:PORT", "REST, metrics and web page.", _local(API_PORT), DEFAULT_API)]
+    api_hosts: Annotated[tuple[str, ...], Option("NAME", "A DNS name of the API.", _hosts, [])]
+    metrics: Annotated[Address | None, Option("HOST:PORT", "A further port with /metrics alone.", _metrics)]
+    metrics_peers: Annotated[int, Option("N", "Most peers with series of their own.", _metrics_peers, 64)]
+    state_dir: Annotated[Path, Option("PATH", "Folder of the state file, for warm restarts.", _path)]
+    tags: Annotated[dict[str, str], Option("KEY=VALUE", "A label to filter by.", _pairs, {})]
+    targets: Annotated[dict[str, str], Option("NAME=HOST", "A host with no daemon.", _targets, {})]
+    interval_s: Annotated[float, Option("SECONDS", "One tick: a probe and an exchange.", float, 1.0)]
+    neighbors: Annotated[int, Option("N", "Most peers probed at a time.", int, 128)]
+    log_level: Annotated[str, Option("LEVEL", "debug, info, warning or error.", _log_level, "info")]
 
     def peer_config(self, host: str, port: int, metrics: str = "") -> "PeerConfig":
         from dmfpeer.core.config import PeerConfig
@@ -180,24 +155,23 @@ class Settings:
         )
 
 
-OPTIONS: dict[str, Option] = {field: kind.__metadata__[0] for field, kind in Settings.__annotations__.items()}
-_BY_KEY = {option.key: option for option in OPTIONS.values()}
-# In a file, a list may also have the plural name of its field.
-_SPELLINGS = _BY_KEY | {field: option for field, option in OPTIONS.items() if option.repeatable}
+_BY_FIELD: dict[str, Option] = {name: kind.__metadata__[0] for name, kind in Settings.__annotations__.items()}
+KEYS = {name: name.removesuffix("s" if option.repeatable else "_s") for name, option in _BY_FIELD.items()}
+OPTIONS = {KEYS[name]: option for name, option in _BY_FIELD.items()}
 
 
 def load_settings(flags: Mapping[str, Any], environ: Mapping[str, str] = os.environ) -> Settings:
     """Merge and check. `flags` holds what the command line gave, by key, and maybe `config`."""
-    given = {key: (option.default, "the default " + key) for key, option in _BY_KEY.items()}
+    given = {key: (option.default, "the default " + key) for key, option in OPTIONS.items()}
     given["name"] = (socket.gethostname(), "the host name")
     if config := flags.get("config") or environ.get(ENV_PREFIX + "CONFIG"):
         given |= _read_file(Path(config))
-    for key, option in _BY_KEY.items():
+    for key, option in OPTIONS.items():
         variable = ENV_PREFIX + key.upper()
         if text := environ.get(variable, "").strip():
             given[key] = (_split(key, text) if option.repeatable else text, variable)
         if flags.get(key) not in (None, ()):
-            given[key] = (flags[key], option.flag)
+            given[key] = (flags[key], flag_of(key))
     if given["state_dir"][0] == "":
         given["state_dir"] = (_default_state_dir(environ), "the default state_dir")
     if given["key_file"][0] == "":
@@ -205,7 +179,7 @@ def load_settings(flags: Mapping[str, Any], environ: Mapping[str, str] = os.envi
             "no cluster key: make one with '(umask 077; dmfpeer keygen > cluster.key)', "
             "copy it to every host and pass --key-file cluster.key"
         )
-    settings = Settings(**{field: _parse(option, *given[option.key]) for field, option in OPTIONS.items()})
+    settings = Settings(**{name: _parse(OPTIONS[key], *given[key]) for name, key in KEYS.items()})
     # The core owns the rules for names, tags and rates.
     host = settings.advertise.host if settings.advertise else ""
     settings.peer_config(host if is_ip(host) else "", PEER_PORT)
@@ -217,7 +191,7 @@ def misspelled_variables(environ: Mapping[str, str] = os.environ) -> dict[str, s
 
     These are no error, because others share the prefix: Kubernetes sets DMFPEER_PORT for a service so named.
     """
-    known = [*_BY_KEY, "config"]
+    known = [*OPTIONS, "config"]
     found = {}
     for variable in environ:
         key = variable.removeprefix(ENV_PREFIX).lower()
@@ -230,10 +204,11 @@ def misspelled_variables(environ: Mapping[str, str] = os.environ) -> dict[str, s
 def _parse(option: Option, value: Any, origin: str) -> Any:
     import msgspec
 
+    kind = type(option.default)
     if option.repeatable and isinstance(value, str):
         value = [value]
     try:
-        return option.parse(msgspec.convert(value, option.written, strict=False))
+        return option.parse(msgspec.convert(value, _ITEMS.get(kind, kind), strict=False))
     except (ValueError, msgspec.ValidationError) as error:
         words = re.sub(r"(\S{80})\S+", r"\1...", str(error))
         raise InputError(f"{origin}: {textwrap.shorten(words, 300)}") from None
@@ -255,17 +230,18 @@ def _read_file(path: Path) -> dict[str, tuple[Any, str]]:
         raise InputError(f"{path} holds a number with too many digits") from None
     given: dict[str, tuple[Any, str]] = {}
     for written, value in table.items():
-        option = _SPELLINGS.get(written.replace("-", "_"))
-        if option is None:
-            close = difflib.get_close_matches(written[:80].lower(), _BY_KEY, 1)
-            hint = f"did you mean {close[0]!r}?" if close else f"the keys are {', '.join(_BY_KEY)}"
+        key = written.replace("-", "_")
+        key = KEYS.get(key, key)  # so "tags" is as good as "tag"
+        if key not in OPTIONS:
+            close = difflib.get_close_matches(written[:80].lower(), OPTIONS, 1)
+            hint = f"did you mean {close[0]!r}?" if close else f"the keys are {', '.join(OPTIONS)}"
             raise InputError(f"{path}: unknown key {written[:80]!r}; {hint}")
-        if option.key in given:
-            raise InputError(f"{path}: {written!r} sets {option.key!r} a second time; keep one of them")
+        if key in given:
+            raise InputError(f"{path}: {written!r} sets {key!r} a second time; keep one of them")
         origin = f"{written} in {path}"
-        if option.parse is _path and value != "":
-            value = str(path.parent / _parse(option, value, origin))
-        given[option.key] = (value, origin)
+        if OPTIONS[key].parse is _path and value != "":
+            value = str(path.parent / _parse(OPTIONS[key], value, origin))
+        given[key] = (value, origin)
     return given
 
 

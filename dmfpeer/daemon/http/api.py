@@ -74,14 +74,12 @@ class Api:
             self._check_host(host)
         path, _, text = request.raw_path.partition("?")
         try:
-            route = self._json_routes.get(path)
-            if route is None:
-                return await self._other_route(request, path, text)
-            _require_get(request)
-            answer = route(text)
-            if isinstance(answer, bytes):
-                return web.Response(body=answer, headers=JSON_HEADERS)
-            return await self._send(request, answer, JSON_HEADERS)
+            if route := self._json_routes.get(path):
+                _require_get(request)
+                if isinstance(answer := route(text), bytes):
+                    return web.Response(body=answer, headers=JSON_HEADERS)
+                return await self._send(request, answer, JSON_HEADERS)
+            return await self._other_route(request, path, text)
         except UnknownHost as error:
             raise Refusal(404, "unknown_host", str(error)) from None
 
@@ -100,9 +98,8 @@ class Api:
             return await self._batch(request, text)
         if path == "/v1/matrix":
             _require_get(request)
-            pieces, is_csv = self._routes.matrix(
-                text, request.headers.get("Accept", "").startswith("text/csv")
-            )
+            wants_csv = request.headers.get("Accept", "").startswith("text/csv")
+            pieces, is_csv = self._routes.matrix(text, wants_csv)
             return await self._send(request, pieces, _CSV_HEADERS if is_csv else JSON_HEADERS)
         if file := self._files.get(path):
             _require_get(request)

@@ -6,6 +6,7 @@
 
 import http.client
 import json
+import weakref
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal, NotRequired, Self, TypedDict, cast
 from urllib.parse import urlencode, urlsplit
@@ -110,6 +111,7 @@ class Client:
                 f"{api!r} is not an API address; write HOST:PORT, such as {DEFAULT_API}"
             ) from None
         self._prefix = url.path.rstrip("/")
+        weakref.finalize(self, self._connection.close)  # `Client().status()` leaves no socket open
 
     def __enter__(self) -> Self:
         return self

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dmfpeer.core import records
-from dmfpeer.core.cards import ALIVE, FREE, TARGET, member_id, target_id
+from dmfpeer.core.cards import ALIVE, DEAD, FREE, LEFT, SUSPECT, TARGET, member_id, target_id
 from dmfpeer.core.directory import NEVER, SELF, Rows
 from dmfpeer.core.peer import Peer
 from dmfpeer.core.predictions import predict, predict_all, predict_many
@@ -108,8 +108,8 @@ class Answers:
             source, rtt_ms, low_ms, high_ms, at = observed
             predicted_ms = prediction[0] if prediction else None
             age_s = max(now - at, 0.0) if at == at else None
-            if source == UNREACHABLE:
-                return Distance("unreachable", None, predicted_ms, None, None, age_s)
+            if source in (UNREACHABLE, UNKNOWN):
+                return Distance(SOURCES[source], None, predicted_ms, None, None, age_s)
             return Distance(SOURCES[source], rtt_ms, predicted_ms, low_ms, high_ms, age_s)
         if prediction is None:
             return Distance("unknown", None, None, None, None, None)
@@ -166,7 +166,7 @@ class Answers:
         if a == b:
             return SAME_HOST, 0.0, 0.0, 0.0, now
         if directory.down.item(a) or directory.down.item(b):
-            return UNREACHABLE, _NAN, _NAN, _NAN, _NAN
+            return UNKNOWN if self._out_of_sight(a, b) else UNREACHABLE, _NAN, _NAN, _NAN, _NAN
         since = directory.steady_since
         oldest = max(now - self._fresh_s, since.item(a), since.item(b))
         directed = peer.config.directed
@@ -190,12 +190,21 @@ class Answers:
                 best = MEASURED, rtt_ms, rtt_ms * (1 - REPORTED_MARGIN), rtt_ms * (1 + REPORTED_MARGIN), at
         return best
 
+    def _out_of_sight(self, a: int, b: int) -> bool:
+        """Whether two hosts may reach each other, though one or both are dead as seen from here."""
+        states = self.directory.state.item(a), self.directory.state.item(b)
+        if SELF in (a, b) or LEFT in states:
+            return False
+        watch = self.peer.watch
+        lost = [self.directory.state[row] in (SUSPECT, DEAD) or row in watch.failing for row in (a, b)]
+        return DEAD in states and (watch.cut_off or all(lost))
+
     def _reported(self, reporter: int, other: int) -> tuple[float | None, float]:
         """What a member's record says of its path to a host (None if it fails), and when that was so."""
         directory = self.directory
-        short_id = directory.ids.item(other) >> 32
+        short_id = directory.short_ids().item(other)
         if note := directory.notes.get(reporter):
-            if short_id.to_bytes(4, "little") in note.cuts:
+            if note.lists_cut(short_id):
                 return None, directory.published_at.item(reporter)
             if report := self.peer.targets.reports.get(other, {}).get(reporter):
                 return report[0], directory.published_at.item(reporter) - report[1]
@@ -218,11 +227,11 @@ class Answers:
                 hosts |= directory.state == TARGET
             hosts[a] = hosts[SELF] = True
             hosts[directory.find_short(peers[a])] = True
-            hosts[np.flatnonzero(peers == directory.ids.item(a) >> 32) // records.LINKS] = True
+            hosts[np.flatnonzero(peers == directory.short_ids()[a]) // records.LINKS] = True
             if directory.notes:
                 hosts[self._noted_with(a)] = True
             return hosts.take(b)
-        short_ids = (directory.ids >> 32).astype(np.uint32)
+        short_ids = directory.short_ids()
         noted = np.zeros(len(short_ids), bool)
         noted[list(directory.notes)] = True
         maybe: NDArray[np.bool_] = directory.down[a] | directory.down[b]
@@ -234,11 +243,11 @@ class Answers:
     def _noted_with(self, a: int) -> list[int]:
         """The hosts whose pair with `a` some note speaks of."""
         directory, reports = self.directory, self.peer.targets.reports
-        short_id = (directory.ids.item(a) >> 32).to_bytes(4, "little")
-        rows = [row for row, note in directory.notes.items() if note.cuts and short_id in note.cuts]
+        short_id = directory.short_ids().item(a)
+        rows = [row for row, note in directory.notes.items() if note.cuts and note.lists_cut(short_id)]
         rows += [*reports, *reports.get(a, ())]
         if note := directory.notes.get(a):
-            rows += directory.find_short(np.frombuffer(note.cuts, "<u4", len(note.cuts) // 4)).tolist()
+            rows += directory.find_short(np.frombuffer(note.cuts, "<u4")).tolist()
         return rows
 
     def _follow_roster(self) -> None:

@@ -38,6 +38,7 @@ class Calls:
         self._unfinished: set[int] = set()
         membership.on_depart.append(self.forget)
         membership.on_move.append(self.forget)
+        self._directory.on_drop.append(self.forget)
 
     @property
     def much_called(self) -> bool:
@@ -78,7 +79,8 @@ class Calls:
             self._unfinished.add(partner)
             contacts.append(Contact.at(cards[partner], light=False, told=told))
         checks = self._watch.due(MAX_CHECKS, self._unfinished, idle=partner is None)
-        if self.to_call_back and (row := self.to_call_back.popleft()) not in (partner, *checks):
+        row = self.to_call_back.popleft() if self.to_call_back else partner
+        if row is not None and row not in (partner, *checks) and cards[row].host:
             checks.append(row)
         self._unfinished.update(checks)
         if tick % ROAM_EVERY_TICKS == 0 or partner is None:

@@ -58,11 +58,6 @@ def target_id(name: str) -> int:
     return member_id("\n" + name)  # no member's name holds a line break
 
 
-def short_id(name: str) -> bytes:
-    """The upper half of the id, as records carry it."""
-    return (member_id(name) >> 32).to_bytes(4, "little")
-
-
 def check_name(name: str) -> None:
     if not name or name != name.strip() or not name.isprintable():
         raise ValueError(f"the name {name[:40]!r} must be printable text with no space at either end")

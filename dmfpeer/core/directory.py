@@ -20,6 +20,7 @@ SELF = 0
 NEVER = -1e18
 
 _NOBODY = Card("")
+_NO_SHORT_ID = 2**32 - 1
 # Column -> its type, the shape of a cell, and the value of an empty one.
 _COLUMNS: dict[str, tuple[Any, tuple[int, ...], float]] = {
     "ids": (np.uint64, (), 0),
@@ -70,6 +71,7 @@ class Directory:
         self.directions = directions(directed)
         self._free: list[int] = []
         self._sorted: tuple[Rows, NDArray[np.uint64]] | None = None
+        self._short: tuple[NDArray[np.uint32], Rows, NDArray[np.uint32]] | None = None
         for name, (kind, shape, _) in _COLUMNS.items():
             setattr(self, name, np.empty((0, *shape), kind))
         self.add(member_id(own.name), own)
@@ -90,6 +92,7 @@ class Directory:
             )
         self.records: records.Records = self.packed.view(records.RECORD)[:, 0]
         self.cards += [_NOBODY] * (count - size)
+        self._short = None
         self._free[:0] = range(count - 1, size - 1, -1)
 
     def add(self, host_id: int, card: Card, *, target: bool = False) -> int:
@@ -98,7 +101,7 @@ class Directory:
         row = self.row_of[host_id] = self._free.pop()
         self.ids[row] = host_id
         self.set_card(row, card, TARGET if target else card.state)
-        self._sorted = None
+        self._sorted = self._short = None
         return row
 
     def set_card(self, row: int, card: Card, state: int) -> None:
@@ -119,7 +122,7 @@ class Directory:
         for name, (_, _, empty) in _COLUMNS.items():
             getattr(self, name)[row] = empty
         self._free.append(row)
-        self._sorted = None
+        self._sorted = self._short = None
         self.roster_changes += 1
 
     def by_id(self) -> tuple[Rows, NDArray[np.uint64]]:
@@ -130,17 +133,31 @@ class Directory:
             self._sorted = rows, self.ids[rows]
         return self._sorted
 
-    def find(self, ids: NDArray[np.uint64]) -> tuple[Rows, NDArray[np.bool_]]:
-        """The row of each member id, and whether it is really there."""
-        rows, known = self.by_id()
-        rows = rows.take(known.searchsorted(ids), mode="clip")
-        return rows, self.ids[rows] == ids
+    def short_ids(self) -> NDArray[np.uint32]:
+        """For each row, the 32 bits by which records and notes name its host.
+
+        They are the upper half of a member's id, or the lower half where two members share the upper.
+        A peer that knows only one of the two then finds no match, rather than the wrong one.
+        """
+        return self._short_index()[0]
 
     def find_short(self, short_ids: NDArray[np.uint32]) -> Rows:
         """The rows of those short ids that belong to a member."""
-        rows, known = self.by_id()
-        rows = rows.take(known.searchsorted(short_ids.astype(np.uint64) << 32), mode="clip")
-        return rows.compress(self.ids[rows] >> 32 == short_ids)
+        by_row, rows, ordered = self._short_index()
+        rows = rows.take(ordered.searchsorted(short_ids), mode="clip")
+        return rows.compress(by_row[rows] == short_ids)
+
+    def _short_index(self) -> tuple[NDArray[np.uint32], Rows, NDArray[np.uint32]]:
+        if self._short is None:
+            rows, ids = self.by_id()
+            short = (ids >> 32).astype(np.uint32)
+            shared = np.isin(short, short[1:][short[1:] == short[:-1]])
+            short[shared] = ids[shared].astype(np.uint32)
+            by_row = np.full(len(self.cards), _NO_SHORT_ID, np.uint32)
+            by_row[rows] = short
+            order = short.argsort()
+            self._short = by_row, rows[order], short[order]
+        return self._short
 
     def mirror(self, row: int) -> Vectors:
         """The array whose dot product with a host's vectors is the root of the RTT from `row` to it."""

@@ -2,6 +2,8 @@
 
 import ipaddress
 from collections import deque
+from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -21,13 +23,16 @@ CONFLICT_REPORT_TICKS = 3 * RIVAL_CHECK_TICKS
 
 
 class Identity:
-    def __init__(self, membership: Membership, boot: int) -> None:
+    def __init__(self, membership: Membership, boot: int, on_move: Callable[[], None]) -> None:
+        self._on_move = on_move
         self.boot = boot
         self.yielding = False  # an older live host has this name
         self._membership = membership
         self._directory = membership.directory
         self._learns_address = not self.card.host
         self._former_hosts: deque[str] = deque(maxlen=4)
+        self._measured_from = self.card.host
+        self._refused_host = ""  # a loopback address that it was told to advertise
         self._votes = ("", 0)
         self._ticks = 0
         self._uncalled = 0
@@ -71,27 +76,42 @@ class Identity:
     def seen_as(self, host: str, *, dialed: bool) -> None:
         """Another peer dialed this address, or saw a request come from it."""
         own = self.card.host
+        if not self._learns_address and host != own and _is_loopback(own) and not _is_loopback(host or own):
+            self._learns_address, self._refused_host = True, own
         if not self._learns_address or not host or host == own:
             self._votes = self._votes if dialed else ("", 0)
             return
-        if own and ipaddress.ip_address(host).is_loopback:
+        if own and _is_loopback(host):
             return
-        if own and not ipaddress.ip_address(own).is_loopback:
+        if own and not _is_loopback(own):
             if dialed:
                 return
             self._votes = (host, self._votes[1] + 1 if self._votes[0] == host else 1)
             # Behind a gateway, the address that others call need not be the one they see.
             if self._votes[1] < ADDRESS_VOTES or self._uncalled < ADDRESS_VOTES:
                 return
-        self.move_to(host)
+        self._move_to(host)
 
-    def move_to(self, host: str) -> None:
+    def advertise(self, host: str) -> None:
+        self._learns_address, self._refused_host = False, ""
+        self._move_to(host)
+
+    def resume_from(self, host: str) -> None:
+        """The saved measurements were taken at this address."""
+        self._measured_from = host or self._measured_from
+        if self.card.host:
+            self._move_to(self.card.host)
+
+    def _move_to(self, host: str) -> None:
         own = self.card.host
         if own and own != host:
             self._former_hosts.append(own)
             self.revise(host=host)
         else:
             self._directory.set_card(SELF, msgspec.structs.replace(self.card, host=host), self.card.state)
+        if self._measured_from not in ("", host):
+            self._on_move()
+        self._measured_from = host
 
     def was_called(self) -> None:
         self._uncalled = 0
@@ -151,9 +171,19 @@ class Identity:
                 f"name conflict: the host at {other} is also called {card.name!r}, and {outcome}; "
                 "give one of them another --name"
             )
+        if self._refused_host:
+            found.append(
+                f"--advertise gives the loopback address {self._refused_host}, which other hosts cannot "
+                f"reach, so this peer goes by {card.host}; correct it, or leave it out"
+            )
         if card.outward_only:
             found.append(
                 f"no peer can connect to {card.address}, so this one only connects outward; open TCP and "
                 f"UDP port {card.port} to it, or set --advertise to an address that peers can reach"
             )
         return found
+
+
+@lru_cache(maxsize=64)
+def _is_loopback(host: str) -> bool:
+    return ipaddress.ip_address(host).is_loopback

@@ -5,7 +5,7 @@ import random
 import numpy as np
 
 from dmfpeer.core import limits, records
-from dmfpeer.core.cards import ALIVE, LEFT, SUSPECT, short_id
+from dmfpeer.core.cards import ALIVE, LEFT, SUSPECT
 from dmfpeer.core.config import PeerConfig
 from dmfpeer.core.directory import NEVER, SELF, Rows
 from dmfpeer.core.links import NEAR_LINKS, choose_links, misfit
@@ -85,6 +85,13 @@ class Learner:
         self.fit = fit
         self._trained = fit.steps >= TRAINED_STEPS
         self._published_tick = -limits.MAX_MEMBERS
+
+    def start_over(self) -> None:
+        """Drop the vectors, and the record that others could still be sent."""
+        self.fit, self._trained = None, False
+        self._directory.version[SELF] = self._directory.traits[SELF] = 0
+        self._published_tick = -limits.MAX_MEMBERS
+        self._due, self._urgent_until = 0, self._ticks + URGENT_TICKS
 
     def tick(self, now: float, eager: bool) -> None:
         self._ticks += 1
@@ -179,7 +186,7 @@ class Learner:
         numbers[records.LINK_RTT :][: len(links)] = rtt_ms[links]
         numbers[records.LINK_AGE :][: len(links)] = now - directory.measured_at[rows[links]]
         self.version = min(self.version + int(min(max(change, 1), MAX_VERSION_STEP)), records.MAX_VERSION)
-        peers = directory.ids[rows[links]] >> 32
+        peers = directory.short_ids()[rows[links]]
         record = records.pack(directory.ids.item(SELF), self.version, peers, numbers, fit.learned)
         steady_since = directory.steady_since[SELF]
         directory.store(np.array([SELF]), record, now)
@@ -196,7 +203,7 @@ class Learner:
             zip(record["peers"].tolist(), record["numbers"][records.LINK_RTT :].tolist(), strict=False)
         )
         for place, (row, error) in enumerate(zip(links.tolist(), errors.tolist(), strict=True)):
-            old_ms = published.get(directory.ids.item(row) >> 32)
+            old_ms = published.get(directory.short_ids().item(row))
             if old_ms is None:
                 if place <= ANCHOR or (place == NEAR_LINKS and error > 2 * LINK_CHANGE_SHARE):
                     return True
@@ -212,6 +219,4 @@ class Learner:
         reports = self._targets.own_reports(now)
         if not cut and not reports:
             return None
-        return Note(
-            directory.ids.item(SELF), b"".join(short_id(directory.cards[row].name) for row in cut), reports
-        )
+        return Note(directory.ids.item(SELF), directory.short_ids()[cut].astype("<u4").tobytes(), reports)

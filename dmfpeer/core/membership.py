@@ -19,6 +19,9 @@ from dmfpeer.core.directory import SELF, Directory
 SUSPECT_TICKS = 6
 # Dead and departed members stay listed this long.
 TOMBSTONE_TICKS = 900
+# A peer that has had no news for this long could bring back members that all others have forgotten. It is
+# shorter by the time that digests take to repair a card.
+OUT_OF_TOUCH_TICKS = 800
 # Addresses of forgotten members that are still tried now and then, so that any partition heals.
 LOST_ADDRESSES = 16
 # Bytes of news that ride on one message. Digests repair whatever news misses.
@@ -101,12 +104,15 @@ class Membership:
             if ticks >= suspect_ticks and directory.state[row] == SUSPECT:
                 self._declare(row, DEAD)
             elif ticks >= TOMBSTONE_TICKS:
-                if directory.state[row] == DEAD:
-                    self.lost.append(directory.cards[row])
-                del self._timers[row]
-                self._news.pop(row, None)
-                self._unconfirmed.discard(row)
-                directory.drop(row)
+                self._forget(row)
+
+    def forget_all(self) -> None:
+        """After too long with no news, the members held are only ways back in."""
+        for row in self.directory.by_id()[0].tolist():
+            if row != SELF:
+                if self.directory.state[row] <= SUSPECT:
+                    self.presume_dead(row)
+                self._forget(row)
 
     def dead_cards(self) -> list[Card]:
         """Members that may only be cut off."""
@@ -133,6 +139,14 @@ class Membership:
             if room <= 0:
                 break
         return cards
+
+    def _forget(self, row: int) -> None:
+        if self.directory.state[row] == DEAD:
+            self.lost.append(self.directory.cards[row])
+        del self._timers[row]
+        self._news.pop(row, None)
+        self._unconfirmed.discard(row)
+        self.directory.drop(row)
 
     def _declare(self, row: int, state: int) -> None:
         self._set(row, msgspec.structs.replace(self.directory.cards[row], state=state), state, news=True)

@@ -68,7 +68,7 @@ class NearSearch:
         relayed_ms = directory.rtt_ms[mates, OUTGOING, None] + links_ms
         short = relayed_ms < MATE_SHARE * typical_ms
         named, first = np.unique(directory.links[mates, followed][short], return_index=True)
-        places, links = (directory.ids[candidates, None] >> 32 == named).nonzero()
+        places, links = (directory.short_ids()[candidates, None] == named).nonzero()
         if not len(places):
             return None
         rows = candidates[places]

@@ -10,6 +10,7 @@ An ordinary tick probes one neighbor, and exchanges with the one probed before, 
 The driver vouches that each frame comes from a holder of the cluster key.
 """
 
+import math
 import random
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -21,14 +22,16 @@ from dmfpeer.core.accuracy import Accuracy
 from dmfpeer.core.calls import Calls
 from dmfpeer.core.cards import ALIVE, LEFT, check_tags, member_id, target_id
 from dmfpeer.core.config import PeerConfig
-from dmfpeer.core.directory import SELF, Directory
+from dmfpeer.core.directory import NEVER, SELF, Directory
 from dmfpeer.core.exchange import Exchanges
 from dmfpeer.core.gossip import Answer, Gossip
 from dmfpeer.core.identity import Identity
 from dmfpeer.core.learner import Learner, heartbeat_ticks
-from dmfpeer.core.membership import Membership
+from dmfpeer.core.membership import OUT_OF_TOUCH_TICKS, Membership
 from dmfpeer.core.neighbors import Neighbors
-from dmfpeer.core.orders import Call, Contact, Failure, Frame, Orders, Probe
+from dmfpeer.core.orders import CALL_DEADLINE_S, TIMEOUT, Call, Contact, Failure, Frame, Orders, Probe
+from dmfpeer.core.predictions import predict
+from dmfpeer.core.proof import Proof
 from dmfpeer.core.samples import INCOMING, MEMORY_TICKS, OUTGOING, Samples, Taken, is_rtt
 from dmfpeer.core.seeds import Seeds
 from dmfpeer.core.targets import Targets
@@ -53,8 +56,9 @@ class Peer:
         self.rejected: Counter[str] = Counter()
         self.directory = Directory(config.card(), config.directed)
         self.membership = Membership(self.directory, self.rejected)
-        self.identity = Identity(self.membership, rng.getrandbits(31))
+        self.identity = Identity(self.membership, rng.getrandbits(31), self._relocated)
         self.watch = Watch(self.membership)
+        self.proof = Proof(self.membership, self.watch)
         self.samples = Samples(config, self.directory)
         self.targets = Targets(config, self.membership, self.samples)
         self.neighbors = Neighbors(config, self.membership, self.samples, self.watch, rng)
@@ -62,6 +66,8 @@ class Peer:
         self.gossip = Gossip(config, self.membership, self.targets, self.rejected, rng)
         self.accuracy = Accuracy(config, self.directory, self.samples, now)
         self.scores = self.accuracy.unreported
+        self.heard_at = now  # from any member
+        self._rng = rng
         self._now = now
         self._eager_since = 0
         self._stirred = (0, 0)
@@ -82,7 +88,7 @@ class Peer:
 
     def tick(self, now: float) -> Orders:
         self.ticks += 1
-        self._now = now
+        self._advance(now)
         rival = self.identity.tick()
         contacts = [Contact.at(rival, light=True)] if rival else []
         contacts += self.seeds.due(self.ticks, self.alone)
@@ -98,8 +104,11 @@ class Peer:
         contacts += self._calls.due(self.ticks)
         return Orders(self._probes(now), self._begin(contacts, now))
 
-    def probed(self, probe: Probe, rtt_ms: float | None, now: float) -> None:
-        """The outcome of a probe: None if no reply came in time."""
+    def probed(self, probe: Probe, rtt_ms: float | None, now: float, proven: bool = True) -> None:
+        """The outcome of a probe: None if it could not be sent, or no reply came in time.
+
+        It is `proven` unless it is a ping at an address where the member's own echo has not answered.
+        """
         if rtt_ms is not None and not is_rtt(rtt_ms):
             self.rejected["bad_rtt"] += 1
             return
@@ -116,15 +125,22 @@ class Peer:
                 # So that it spends no probes on this pair either.
                 self._calls.tell(row, Told(None), routine=False)
             return
+        if row in self.watch.failing or not self.proof.admits(row, rtt_ms, proven):
+            self.neighbors.probed(row, answered=True, again=self.proof.awaits_exchange(row))
+            return
         was_held_out = row in self.samples.held_out
+        # A first sample is all that is known of its path, so one that is oddly slow is not left at that.
+        prediction = None if row in self.samples.filters else predict(self.directory, SELF, row)
+        oddly_slow = prediction is not None and rtt_ms > prediction[2]
         held_out = self.accuracy.probed(row, rtt_ms, now)
         taken = self.samples.add(row, OUTGOING, rtt_ms, now)
-        self.neighbors.probed(row, answered=True, again=taken is Taken.DOUBTED)
+        self.neighbors.probed(row, answered=True, again=oddly_slow or taken is Taken.DOUBTED)
         routine = taken is Taken.STEADY and held_out == was_held_out
         self._calls.tell(row, Told(rtt_ms, held_out), routine=routine)
 
     def serve(self, request: Frame, source_host: str, now: float) -> Frame:
         """Answer another peer's call. Raises PeerError."""
+        self._advance(now)
         reply = self._exchanges.serve(request, source_host, now)
         if request.body and not reply.body:
             self.rejected["replay"] += 1
@@ -132,6 +148,9 @@ class Peer:
 
     def replied(self, call: Call, reply: Frame | Failure, now: float) -> Call | Failure | None:
         """Take the outcome of a call. Returns the next call, or else what went wrong, if anything did."""
+        self._advance(now)
+        if now > call.sent_at + 2 * CALL_DEADLINE_S:
+            reply = TIMEOUT  # this peer was frozen meanwhile, and the reply may be far out of date
         outcome = reply if isinstance(reply, Failure) else self._exchanges.advance(call, reply, now)
         if isinstance(outcome, Call):
             return outcome
@@ -139,6 +158,8 @@ class Peer:
         row = self._row_at(contact)
         if row is not None:
             self._calls.finished(row)
+            if outcome is None:
+                self.proof.timed(row, 1000 * (now - call.sent_at))
         if not contact.name:
             self.seeds.ended(contact, outcome)
         elif outcome and member_id(contact.name) == self.directory.ids.item(SELF):
@@ -161,7 +182,6 @@ class Peer:
 
     def respond(self, body: bytes, source_host: str, now: float) -> bytes:
         request = wire.decode(body)
-        self._now = now
         if self._is_namesake(request):
             if request.sender.boot != self.identity.boot:
                 self.identity.meet_twin(request.sender, source_host, deciding=True)
@@ -199,7 +219,6 @@ class Peer:
 
     def accept(self, contact: Contact, body: bytes, now: float) -> Failure | None:
         reply = wire.decode(body)
-        self._now = now
         if self._is_namesake(reply):
             if reply.sender.boot == self.identity.boot:
                 return Failure("self", "that address leads back to this peer")
@@ -242,7 +261,7 @@ class Peer:
 
     def set_host(self, host: str) -> None:
         """The address to advertise has changed."""
-        self.identity.move_to(host)
+        self.identity.advertise(host)
 
     def is_member_host(self, host: str) -> bool:
         if self._hosts[0] != self.directory.roster_changes:
@@ -256,8 +275,16 @@ class Peer:
         """What the operator should fix, each with its cause and cure."""
         found = self.identity.problems()
         if not self.identity.yielding:
-            found += self.watch.problems()
+            found += self.watch.problems() + self.proof.problems()
         return found + self.seeds.problems() if self.alone else found
+
+    def _advance(self, now: float) -> None:
+        self._now = now
+        if now > self.heard_at + OUT_OF_TOUCH_TICKS * self.config.interval_s:
+            self.heard_at = now
+            self.membership.forget_all()
+            # New tickets, so that no request that waited out a freeze is read.
+            self._exchanges = Exchanges(self, self._rng.randbytes(8), now)
 
     def _begin(self, contacts: list[Contact], now: float) -> list[Call]:
         return [self._exchanges.begin(contact, now) for contact in contacts]
@@ -322,6 +349,7 @@ class Peer:
         """Merge what a message brings. Returns the sender's row, if it is the member of that name."""
         directory, sender = self.directory, message.sender
         own_id = directory.ids.item(SELF)
+        self.heard_at = now
         # A newcomer's first pages are old news to everyone else.
         news = len(message.cards) < 32
         for card in message.cards:
@@ -352,6 +380,14 @@ class Peer:
         if told.rtt_ms is not None:
             self.accuracy.told(row, told.rtt_ms, told.held_out, now)
             self.samples.add(row, INCOMING, told.rtt_ms, now)
+
+    def _relocated(self) -> None:
+        """This peer has another address, and may be in another place."""
+        self.samples.expire(before=math.inf)
+        self.directory.steady_since[SELF] = self._now
+        self.directory.tried_at[:] = NEVER
+        self.learner.start_over()
+        self._eager_since = self.ticks
 
     def _moved(self, row: int) -> None:
         """A name at a new address is another host: nothing learned about the old one holds."""

@@ -8,7 +8,7 @@ import numpy as np
 from dmfpeer.core import limits, records
 from dmfpeer.core.cards import ALIVE, SUSPECT, Card, Counter32, member_id
 from dmfpeer.core.directory import SELF
-from dmfpeer.core.membership import TOMBSTONE_TICKS
+from dmfpeer.core.membership import OUT_OF_TOUCH_TICKS
 from dmfpeer.core.peer import Peer
 from dmfpeer.core.samples import OUTGOING
 from dmfpeer.core.wire import Age, Note, Rtt, check_contents
@@ -20,7 +20,7 @@ class Saved(msgspec.Struct):
     name: str
     incarnation: Counter32
     model: str
-    cards: Annotated[list[Card], msgspec.Meta(max_length=limits.MAX_MEMBERS)]
+    cards: Annotated[list[Card], msgspec.Meta(max_length=limits.MAX_MEMBERS)]  # its own may be among them
     lost: list[Card]  # not known to be alive
     records: bytes  # the peer's own is among them
     notes: list[Note]
@@ -39,7 +39,7 @@ def snapshot(peer: Peer, now: float) -> dict[str, Any]:
         name=peer.config.name,
         incarnation=peer.identity.card.incarnation,
         model=MODEL_ID,
-        cards=[directory.cards[row] for row in np.flatnonzero(live).tolist() if row != SELF],
+        cards=[directory.cards[row] for row in np.flatnonzero(live).tolist()],
         lost=peer.membership.dead_cards(),
         records=packed,
         notes=notes,
@@ -76,7 +76,7 @@ def restore(peer: Peer, data: object, now: float, downtime_s: float) -> None:
     peer.identity.revise(saved.incarnation)
     cards = [card for card in saved.cards if member_id(card.name) != own_id]
     peer.membership.lost.extend(card for card in saved.lost if member_id(card.name) != own_id)
-    if downtime_s > TOMBSTONE_TICKS * peer.config.interval_s:
+    if downtime_s > OUT_OF_TOUCH_TICKS * peer.config.interval_s:
         # The cluster may have forgotten some of these by now. They are ways in, not members.
         peer.membership.lost.extend(cards)
         return
@@ -99,3 +99,7 @@ def restore(peer: Peer, data: object, now: float, downtime_s: float) -> None:
         typical_ms, spread, deviation, width, _ = directory.traits[SELF].tolist()
         learned = directory.vectors[SELF][LEARNED].astype(np.float64)
         peer.learner.resume(Fit(learned, typical_ms, spread, deviation, width, MATURE_STEPS if width else 0))
+    peer.heard_at = then
+    for card in saved.cards:
+        if member_id(card.name) == own_id:
+            peer.identity.resume_from(card.host)

@@ -4,6 +4,7 @@ A request and its reply have the same form, a msgpack map. The format grows by a
 peers ignore; WIRE_VERSION changes only if old and new can no longer talk.
 """
 
+import struct
 from typing import Annotated
 
 import msgspec
@@ -92,6 +93,9 @@ class Note(msgspec.Struct, array_like=True, frozen=True, gc=False):
     cuts: Annotated[bytes, msgspec.Meta(max_length=4 * limits.MAX_LISTED_CUTS)]  # short ids
     targets: dict[str, tuple[Rtt | None, Age]]  # None where probes fail
 
+    def lists_cut(self, short_id: int) -> bool:
+        return (short_id,) in struct.iter_unpack("<I", self.cuts)
+
 
 class Message(msgspec.Struct, omit_defaults=True, gc=False):
     v: int
@@ -162,5 +166,7 @@ def check_contents(model: str, cards: list[Card], packed: bytes, notes: list[Not
         card.check()
     for note in notes:
         check_targets(list(note.targets))
+        if len(note.cuts) % 4:
+            raise ValueError("a list of cuts has the wrong length")
     if model == MODEL_ID and len(packed) % records.RECORD.itemsize:
         raise ValueError("the vectors have the wrong length")

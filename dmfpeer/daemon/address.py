@@ -3,7 +3,7 @@
 import ipaddress
 import re
 import socket
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 _HOST_NAME = re.compile(r"(?=.{1,254}$)([A-Za-z0-9_][A-Za-z0-9_-]{0,62}\.?)(?:(?<=\.)[\w-]{1,63}\.?)*", re.A)
 _MAPPED_PREFIX = "::ffff:"
@@ -43,6 +43,21 @@ def unmapped(ip: str) -> str:
 def mapped(ip: str) -> str:
     """An address as a dual-stack socket takes it."""
     return ip if ":" in ip else _MAPPED_PREFIX + ip
+
+
+def unzoned(ip: str) -> str:
+    return ip.partition("%")[0]
+
+
+def socket_address(ip: str, port: int) -> tuple[Any, ...]:
+    """What `bind` and `sendto` take. Given only a host and a port, they would drop the zone."""
+    return socket.getaddrinfo(ip.encode(), port)[0][4] if "%" in ip else (ip, port)
+
+
+def zoned_host(address: tuple[Any, ...]) -> str:
+    """The reverse of `socket_address`."""
+    host = unzoned(address[0])
+    return f"{host}%{address[3]}" if any(address[3:]) else host
 
 
 def parse_host(text: str) -> str:

@@ -13,7 +13,7 @@ import struct
 import time
 from collections.abc import Callable
 
-from dmfpeer.daemon.address import Address, family_of, mapped
+from dmfpeer.daemon.address import Address, family_of, mapped, socket_address, unzoned
 from dmfpeer.daemon.counters import Counters
 from dmfpeer.daemon.keys import Key, Keyring
 from dmfpeer.daemon.timing import (
@@ -66,11 +66,12 @@ class Echo:
                 raise OSError("--listen is an IPv4 address")
             host = mapped(address.host) if self._sock.family == socket.AF_INET6 else address.host
             packet = _pack(self._keyring.keys[0], name, _REQUEST, 0, token)
+            destination = socket_address(host, address.port)
             sent_ns = time.time_ns()
-            self._sock.sendto(packet, (host, address.port))
+            self._sock.sendto(packet, destination)
             return sent_ns
 
-        return self._stopwatch.launch("udp", address.host, name, send)
+        return self._stopwatch.launch("udp", unzoned(address.host), name, send)
 
     def _receive(self, packet: Packet) -> None:
         if len(packet.data) != PACKET_BYTES:
@@ -125,5 +126,6 @@ def _reply_source(ancillary: Ancillary) -> Ancillary:
         if (level, kind) == (socket.IPPROTO_IP, _IP_PKTINFO):
             return [(level, kind, bytes(4) + value[4:])]
         if (level, kind) == (socket.IPPROTO_IPV6, socket.IPV6_PKTINFO):
-            return [(level, kind, value[:16] + bytes(4))]
+            link_local = value[:2] == b"\xfe\x80"
+            return [(level, kind, value if link_local else value[:16] + bytes(4))]
     return []

@@ -17,12 +17,13 @@ from dmfpeer.core.orders import CALL_DEADLINE_S, TIMEOUT, Call, Contact, Failure
 from dmfpeer.core.peer import Peer
 from dmfpeer.core.wire import PeerError
 from dmfpeer.daemon import sealing
-from dmfpeer.daemon.address import Address, family_of, unmapped
+from dmfpeer.daemon.address import Address, family_of, socket_address, unmapped, zoned_host
 from dmfpeer.daemon.counters import Counters
 from dmfpeer.daemon.http.refusal import Refusal, read_body
 from dmfpeer.daemon.keys import Keyring
 from dmfpeer.daemon.recent import Recent
 from dmfpeer.daemon.sockets import delay_acks
+from dmfpeer.daemon.zones import Zones
 
 log = logging.getLogger(__name__)
 
@@ -38,8 +39,9 @@ _MAX_QUOTED_CHARS = 200
 class ExchangeServer:
     """The peer port's only route."""
 
-    def __init__(self, peer: Peer, keyring: Keyring, counters: Counters) -> None:
+    def __init__(self, peer: Peer, keyring: Keyring, counters: Counters, zones: Zones) -> None:
         self._peer = peer
+        self._zones = zones
         self._keyring = keyring
         self._rejected = counters.rejected
         self._sources: Recent[str, float] = Recent(MAX_REMEMBERED_PEERS)
@@ -49,7 +51,7 @@ class ExchangeServer:
         return self._peer.is_member_host(host) or time.monotonic() < self._sources.get(host, 0.0)
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
-        source = unmapped(request.remote or "")
+        source = unmapped(self._zones.detach(zoned_host(request.get_extra_info("peername") or ("",))))
         if request.method != "POST" or request.raw_path != EXCHANGE_PATH:
             self._rejected["malformed"] += 1
             raise Refusal(
@@ -85,11 +87,12 @@ class _RefusalBody(msgspec.Struct):
 
 
 class ExchangeClient:
-    def __init__(self, peer: Peer, keyring: Keyring, counters: Counters, source: str) -> None:
+    def __init__(self, peer: Peer, keyring: Keyring, counters: Counters, zones: Zones, source: str) -> None:
         """`source` is the address to connect from, or empty to let the kernel choose."""
         self._peer = peer
         self._keyring = keyring
         self._counters = counters
+        self._zones = zones
         self._source = source
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=1.0, socket_factory=self._socket),
@@ -125,7 +128,8 @@ class ExchangeClient:
     async def _send(self, call: Call) -> Frame | Failure:
         try:
             async with asyncio.timeout(CALL_DEADLINE_S):
-                return await self._post(Address(call.contact.host, call.contact.port), call.frame)
+                address = Address(self._zones.attach(call.contact.host), call.contact.port)
+                return await self._post(address, call.frame)
         except PeerError as error:
             return Failure("invalid", f"bad reply: {error}", error.reason)
         except TimeoutError:
@@ -156,7 +160,7 @@ class ExchangeClient:
         delay_acks(sock)
         if self._source and family_of(self._source) == sock.family:
             with contextlib.suppress(OSError):  # if the address is gone for now, any other will do
-                sock.bind((self._source, 0))
+                sock.bind(socket_address(self._source, 0))
         return sock
 
 

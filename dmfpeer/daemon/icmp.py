@@ -10,7 +10,7 @@ import time
 
 import icmplib
 
-from dmfpeer.daemon.address import family_of
+from dmfpeer.daemon.address import family_of, unzoned
 from dmfpeer.daemon.timing import PROBE_TIMEOUT_S, Outcome, Packet, Stopwatch
 
 # A socket that loses a probe is replaced, since a firewall may have turned against its echo id. This is
@@ -80,7 +80,7 @@ class Pinger:
                 raise OSError(str(error)) from None
             return int(request.time * 1e9)
 
-        outcome = self._stopwatch.launch("icmp", host, "", send)
+        outcome = self._stopwatch.launch("icmp", unzoned(host), "", send)
         outcome.add_done_callback(lambda done: self._renew_after_loss(channel, done))
         return outcome
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import ipaddress
 import logging
 import random
 import socket
@@ -15,7 +16,7 @@ from dmfpeer.core import snapshot, status
 from dmfpeer.core.answers import Answers
 from dmfpeer.core.orders import Probe
 from dmfpeer.core.peer import Peer
-from dmfpeer.daemon.address import Address, family_of
+from dmfpeer.daemon.address import Address, family_of, unzoned
 from dmfpeer.daemon.counters import Counters
 from dmfpeer.daemon.echo import Echo
 from dmfpeer.daemon.exchange import ExchangeClient, ExchangeServer
@@ -30,6 +31,7 @@ from dmfpeer.daemon.sockets import local_address
 from dmfpeer.daemon.state import Saved, StateFile, encode_state
 from dmfpeer.daemon.tasks import Supervisor, in_thread
 from dmfpeer.daemon.timing import Stopwatch
+from dmfpeer.daemon.zones import Zones
 
 log = logging.getLogger(__name__)
 
@@ -43,6 +45,11 @@ TRIM_EVERY_TICKS = 20
 FAILED_PROBES_TO_REPORT = 20
 # Farewells and the last save must fit in a service manager's patience.
 LEAVE_DEADLINE_S = 2.0
+
+
+def _preference(ip: str) -> tuple[bool, int]:
+    """Which of a name's addresses to advertise."""
+    return ipaddress.ip_address(ip).is_loopback, family_of(ip)
 
 
 class Node:
@@ -66,6 +73,7 @@ class Node:
         self._failed_probes = 0
         self._logged_problems: set[str] = set()
 
+        self._zones = Zones()
         listening = local_address(peer_udp)
         source = "" if listening.wildcard else listening.host
         self.peer = self._new_peer(Address(source, listening.port), metrics_address)
@@ -75,8 +83,8 @@ class Node:
         remotes = [*settings.join, *filter(None, [settings.advertise])]
         hosts = [address.host for address in remotes] + list(settings.targets.values())
         self._resolver = Resolver(hosts, settings.interval_s)
-        self.server = ExchangeServer(self.peer, keyring, self.counters)
-        self._client = ExchangeClient(self.peer, keyring, self.counters, source)
+        self.server = ExchangeServer(self.peer, keyring, self.counters, self._zones)
+        self._client = ExchangeClient(self.peer, keyring, self.counters, self._zones, source)
         self._stopwatch = Stopwatch(self.counters)
         echo = Echo(peer_udp, settings.name, keyring, self.server.is_member, self._stopwatch, self.counters)
         self._prober = Prober(Pinger(self._stopwatch, source), echo, self._resolver, settings.targets)
@@ -91,7 +99,9 @@ class Node:
     def tick(self) -> None:
         self._follow_advertised_name()
         addresses = self._resolver.addresses
-        self.peer.seeds.replace((ip, port) for host, port in self.settings.join for ip in addresses[host])
+        self.peer.seeds.replace(
+            (self._zones.detach(ip), port) for host, port in self.settings.join for ip in addresses[host]
+        )
         orders = self.peer.tick(time.monotonic())
         for probe in orders.probes:
             self._supervisor.spawn("probe", self._probe(probe))
@@ -162,10 +172,11 @@ class Node:
         if advertise := self.settings.advertise:
             port = advertise.port or port
             with contextlib.suppress(OSError):  # the resolver reports it, and keeps trying
-                host = min(look_up(advertise.host), key=family_of)
-        if metrics and metrics.wildcard:
-            metrics = Address("", metrics.port)
-        config = self.settings.peer_config(host, port, str(metrics or ""))
+                host = min(look_up(advertise.host), key=_preference)
+        self._advertised = host
+        if metrics:
+            metrics = Address("" if metrics.wildcard else unzoned(metrics.host), metrics.port)
+        config = self.settings.peer_config(self._zones.detach(host), port, str(metrics or ""))
         peer = Peer(config, time.monotonic(), random.Random())
         if saved := self._state.read(self._keyring.fingerprints):
             try:
@@ -178,18 +189,19 @@ class Node:
     def _follow_advertised_name(self) -> None:
         advertise = self.settings.advertise
         addresses = self._resolver.addresses[advertise.host] if advertise else []
-        if addresses and self.peer.identity.card.host not in addresses:
-            self.peer.set_host(min(addresses, key=family_of))
+        if addresses and self._advertised not in addresses:
+            self._advertised = min(addresses, key=_preference)
+            self.peer.set_host(self._zones.detach(self._advertised))
 
     async def _probe(self, probe: Probe) -> None:
         if probe.target:
-            outcome = await self._prober.measure_target(probe.name)
+            outcome, proven = await self._prober.measure_target(probe.name), True
         else:
-            outcome = await self._prober.measure_member(probe.name, Address(probe.host, probe.port))
+            address = Address(self._zones.attach(probe.host), probe.port)
+            outcome, proven = await self._prober.measure_member(probe.name, address)
             self._failed_probes = 0 if outcome.result == "ok" else self._failed_probes + 1
-        # A local error or a stepped clock says nothing about the path.
-        if outcome.result in ("ok", "timeout"):
-            self.peer.probed(probe, outcome.rtt_ms, time.monotonic())
+        if outcome.result != "discarded":
+            self.peer.probed(probe, outcome.rtt_ms, time.monotonic(), proven)
 
     def _save_if_due(self) -> None:
         if self._was_alone != self.peer.alone:

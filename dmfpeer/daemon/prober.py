@@ -44,6 +44,7 @@ class _Path:
     until_check: int = 0
     check_gap: int = 1
     last_rtt_ms: float = 0.0
+    proven: bool = False  # the member itself answered the last echo
 
 
 @dataclass(slots=True)
@@ -61,26 +62,28 @@ class Prober:
         self._targets = {name: _Target(host) for name, host in targets.items()}
         self._paths: Recent[tuple[str, Address], _Path] = Recent(MAX_PATHS)
 
-    async def measure_member(self, name: str, address: Address) -> Outcome:
+    async def measure_member(self, name: str, address: Address) -> tuple[Outcome, bool]:
+        """The outcome, and whether the member's echo vouches for it."""
         path = self._paths[name, address] = self._paths.get((name, address)) or _Path()
         path.until_check -= 1
         if not self._pinger.can_ping(address.host):
             path.udp_because = self._pinger.why_not(family_of(address.host))
-            return await self._echo.ping(name, address)
+            return await self._echo.ping(name, address), True
         if path.udp_because and path.until_check > 0:
             outcome = await self._echo.ping(name, address)
-            if outcome.rtt_ms is None:
+            path.proven = outcome.rtt_ms is not None
+            if not path.proven:
                 path.until_check = 0
         else:
             outcome = await self._ping_first(name, address, path)
         path.last_rtt_ms = outcome.rtt_ms or path.last_rtt_ms
-        return outcome
+        return outcome, path.proven
 
     async def measure_target(self, name: str) -> Outcome:
         target = self._targets[name]
         host = self._address_of(target)
         if host is None:
-            return Outcome("error")
+            return Outcome("discarded")
         outcome = await self._pinger.ping(host)
         if host == self._address_of(target):
             target.losses = target.losses + 1 if outcome.result == "timeout" else 0
@@ -128,6 +131,7 @@ class Prober:
 
         # Sent second, the echo also finds every ARP cache on the way warm.
         echo = await self._echo.ping(name, address)
+        path.proven = echo.rtt_ms is not None
         if echo.rtt_ms is None:
             if path.udp_because == INTERCEPTED:
                 return echo

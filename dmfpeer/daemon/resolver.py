@@ -5,7 +5,7 @@ import logging
 import socket
 from collections.abc import Iterable
 
-from dmfpeer.daemon.address import is_ip
+from dmfpeer.daemon.address import is_ip, zoned_host
 from dmfpeer.daemon.tasks import Supervisor, in_thread
 
 log = logging.getLogger(__name__)
@@ -19,7 +19,7 @@ def look_up(host: str) -> list[str]:
     """Every address of `host`, in the system's order of preference. Blocks; raises OSError."""
     # As bytes, which spares the daemon the IDNA codec and its tables: settings admit ASCII names only.
     found = socket.getaddrinfo(host.encode(), None, type=socket.SOCK_STREAM)
-    return list(dict.fromkeys(str(entry[4][0]) for entry in found))
+    return list(dict.fromkeys(zoned_host(entry[4]) for entry in found))
 
 
 class Resolver:

@@ -144,7 +144,7 @@ class Mesh:
     def _serve(self, host: int, peer: Peer, call: Call, called: int, rtt_s: float) -> None:
         reply: Frame | Failure
         try:
-            reply = self.peers[called].serve(call.frame, peer.config.host, self.now)
+            reply = self.peers[called].serve(call.frame, self.configs[host].host, self.now)
         except PeerError as error:
             reply = Failure("refused", str(error))
         sent, received = call.frame.body, reply.body if isinstance(reply, Frame) else b""
@@ -199,8 +199,13 @@ class Mesh:
         if other is not None and rtt_ms is not None:
             self.bytes_sent[other] += PROBE_BYTES
         after_s = PROBE_TIMEOUT_S if rtt_ms is None else min(rtt_ms / 1000, PROBE_TIMEOUT_S)
-        self._after(after_s, self._probed, host, peer, probe, rtt_ms)
+        proven = other is not None and self.echoes(other, probe.name)
+        self._after(after_s, self._probed, host, peer, probe, rtt_ms, proven)
 
-    def _probed(self, host: int, peer: Peer, probe: Probe, rtt_ms: float | None) -> None:
-        if self._listens(host, peer, self._probed, probe, rtt_ms):
-            peer.probed(probe, rtt_ms, self.now)
+    def echoes(self, host: int, name: str) -> bool:
+        """Whether the host answers the UDP echo under this name."""
+        return host in self.configs and self.configs[host].name == name and host not in self.links.killed
+
+    def _probed(self, host: int, peer: Peer, probe: Probe, rtt_ms: float | None, proven: bool) -> None:
+        if self._listens(host, peer, self._probed, probe, rtt_ms, proven):
+            peer.probed(probe, rtt_ms, self.now, proven)

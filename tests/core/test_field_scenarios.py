@@ -171,9 +171,13 @@ def test_an_hour_keeps_vectors_memory_and_error_bounded():
 class SkewedClocks(Fleet):
     def start(self, host, join=None, **changes):
         peer = super().start(host, join, **changes)
-        for name in ("tick", "probed", "serve", "replied"):
-            method = getattr(peer, name)
-            setattr(peer, name, lambda *args, method=method: method(*args[:-1], args[-1] + 86_400 * host))
+        peer.heard_at += 86_400 * host
+
+        def skewed(method, place):
+            return lambda *args: method(*args[:place], args[place] + 86_400 * host, *args[place + 1 :])
+
+        for name, place in {"tick": 0, "probed": 2, "serve": 2, "replied": 2}.items():
+            setattr(peer, name, skewed(getattr(peer, name), place))
         return peer
 
 
@@ -237,8 +241,8 @@ class FaultyMembers(Fleet):
             return peer
         if self.fault == "rtts":
             probed, factors = peer.probed, {}
-            peer.probed = lambda probe, rtt_ms, now: probed(
-                probe, rtt_ms * factors.setdefault(probe.name, 7 ** rng.uniform(-1, 1)), now
+            peer.probed = lambda probe, rtt_ms, *rest: probed(
+                probe, rtt_ms * factors.setdefault(probe.name, 7 ** rng.uniform(-1, 1)), *rest
             )
         elif self.fault:
             store, size = peer.directory.store, {"vectors": 1, "huge vectors": 50}[self.fault]

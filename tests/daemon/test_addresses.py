@@ -137,3 +137,46 @@ def test_scenario_28_a_host_that_cannot_be_reached_says_so_and_does_not_flap(mes
         seen |= {a.states()["shy"], b.states()["shy"]}
         time.sleep(0.05)
     assert seen <= {"alive", "suspect"} or seen == {"dead"}
+
+
+@pytest.fixture
+def two_hosts(new_namespace):
+    here, there = new_namespace(), new_namespace()
+    here.link(there, ["192.0.2.1/24", "fe80::1/64"], ["192.0.2.2/24", "fe80::2/64"])
+    return here, there
+
+
+def test_an_advertised_loopback_address_gives_way_to_the_real_one_and_is_reported(mesh, two_hosts):
+    flags = ("--listen=:7470", "--advertise=127.0.1.1")
+    a = mesh.start("a", *flags, host="192.0.2.1", port=7470, namespace=two_hosts[0])
+    b = mesh.start("b", *flags, host="192.0.2.2", port=7470, namespace=two_hosts[1], join=a)
+    wait_measured(a, b)
+    for daemon in (a, b):
+        assert daemon.status()["address"] == daemon.address
+        assert "--advertise gives the loopback address 127.0.1.1" in daemon.problems()
+
+
+def test_an_address_that_every_host_has_gives_no_rtt_of_a_host_to_itself(mesh, two_hosts):
+    for namespace in two_hosts:
+        namespace.run("ip addr add 198.51.100.1/32 dev lo")
+    two_hosts[0].firewall("input", "iifname eth0 meta l4proto { icmp, udp } drop")
+    a = mesh.start("a", "--listen=:7470", host="192.0.2.1", port=7470, namespace=two_hosts[0])
+    b = mesh.start("b", "--listen=:7470", "--advertise=198.51.100.1", namespace=two_hosts[1], join=a)
+    until(lambda: "--advertise" in b.problems() and a.metric("probes_total", method="icmp", result="ok"))
+    assert not a.measured_ms("b")
+    assert not b.measured_ms("a")
+
+
+def test_link_local_members_and_targets_are_measured_and_no_zone_leaves_its_host(mesh, two_hosts):
+    here, there = two_hosts
+    there.run("ip link set eth0 down; ip link set eth0 name other; ip link set other up")
+    there.run("ip -6 addr flush other; ip addr add fe80::2/64 dev other nodad")
+    flags = ("--listen=:7470", "--advertise=fe80::1%eth0", "--target=gw=fe80::2%eth0")
+    a = mesh.start("a", *flags, namespace=here)
+    b = mesh.start("b", "--listen=[fe80::2%other]:7470", "--join=fe80::1%other", namespace=there)
+    wait_measured(a, b)
+    until(lambda: a.measured_ms("gw") and b.ask("distance", "a", "gw")["source"] == "measured")
+    for daemon in (a, b):
+        until(lambda daemon=daemon: daemon.metric("probes_total", method="udp", result="ok"))
+        until(lambda daemon=daemon: daemon.metric("exchanges_total", result="ok") > 5)
+        assert {peer["address"] for peer in daemon.ask("peers")} == {"[fe80::1]:7470", "[fe80::2]:7470", None}

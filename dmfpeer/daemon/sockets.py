@@ -4,7 +4,7 @@ import contextlib
 import errno
 import socket
 
-from dmfpeer.daemon.address import Address, family_of
+from dmfpeer.daemon.address import Address, family_of, socket_address, zoned_host
 from dmfpeer.daemon.resolver import look_up
 from dmfpeer.errors import DmfpeerError
 
@@ -28,7 +28,7 @@ def bind(address: Address, kind: socket.SocketKind, flag: str) -> socket.socket:
             sock.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)
         if kind == socket.SOCK_STREAM:
             sock.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        sock.bind((host, address.port))
+        sock.bind(socket_address(host, address.port))
         if kind == socket.SOCK_STREAM:
             sock.listen(BACKLOG)
     except OSError as error:
@@ -54,4 +54,5 @@ def send_as_read(sock: socket.socket) -> None:
 
 
 def local_address(sock: socket.socket) -> Address:
-    return Address(*sock.getsockname()[:2])
+    bound = sock.getsockname()
+    return Address(zoned_host(bound), bound[1])

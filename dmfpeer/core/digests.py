@@ -99,7 +99,7 @@ class Digests:
         owed = np.where(
             unknown,
             directory.state[rows] <= SUSPECT,
-            np.append(precedences, 0)[places] != directory.precedence[rows],
+            np.append(precedences, np.uint8(0))[places] != directory.precedence[rows],
         )
         return Comparison(rows, np.append(entries, np.uint16(0))[places], owed.nonzero()[0], unknown)
 

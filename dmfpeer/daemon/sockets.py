@@ -9,6 +9,7 @@ from dmfpeer.daemon.resolver import look_up
 from dmfpeer.errors import DmfpeerError
 
 BACKLOG = 1024
+_TCP_NOTSENT_LOWAT = 25  # some builds of Python lack the constant
 _ADVICE = {
     errno.EADDRINUSE: "stop the program that has the port, or choose another",
     errno.EADDRNOTAVAIL: "give an address of this host",
@@ -50,7 +51,7 @@ def delay_acks(sock: socket.socket) -> None:
 def send_as_read(sock: socket.socket) -> None:
     """Queue little for a client: behind megabytes of kernel buffer, a slow reader looks stalled."""
     with contextlib.suppress(OSError):  # sandboxed kernels lack it
-        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, 128 << 10)
+        sock.setsockopt(socket.IPPROTO_TCP, _TCP_NOTSENT_LOWAT, 128 << 10)
 
 
 def local_address(sock: socket.socket) -> Address:

@@ -36,7 +36,7 @@ def represented(roots: Floats, deviations: Floats, unmeasured_roots: Floats) -> 
 def interval_width(left_out: Floats, stands_for: Floats, width: float, widths: Floats) -> float:
     """This host's part of the residual that nine in ten of its unmeasured pairs stay within."""
     # A pair's width is the geometric mean of its ends', so each residual is shared out between them.
-    ratio = width / np.where(widths > 0, widths, width)
+    ratio = np.divide(width, widths, out=np.ones_like(widths), where=widths > 0)
     own_part = (left_out * np.sqrt(ratio.clip(1 / MAX_WIDTH_RATIO, MAX_WIDTH_RATIO))).ravel()
     order = own_part.argsort()
     within = stands_for.ravel()[order].cumsum()

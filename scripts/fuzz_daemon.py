@@ -20,17 +20,16 @@ import atheris
 import numpy as np
 
 with atheris.instrument_imports(include=["dmfpeer"]):
-    from dmfpeer.core import snapshot, status
-    from dmfpeer.core.answers import Answers
     from dmfpeer.core.config import PeerConfig
-    from dmfpeer.core.orders import Contact
+    from dmfpeer.core.gossip.tickets import NO_TICKET
+    from dmfpeer.core.orders import TIMEOUT, Call, Contact, Frame
     from dmfpeer.core.peer import Peer
     from dmfpeer.core.wire import PeerError
-    from dmfpeer.daemon import sealing
     from dmfpeer.daemon.http.encoding import encode
     from dmfpeer.daemon.http.routes import Routes
-    from dmfpeer.daemon.keys import Key
     from dmfpeer.daemon.state import Saved, decode_state, encode_state
+    from dmfpeer.daemon.transport import sealing
+    from dmfpeer.daemon.transport.keys import Key
 
 PEERS, TICKS = 8, 60
 SENDER = Contact("p1", "127.0.0.2", 7470)
@@ -55,15 +54,20 @@ def settled_cluster():
             orders = peer.tick(now)
             for probe in orders.probes:
                 peer.probed(probe, 5.0 + number + sum(probe.name.encode()) % 9, now)
-            for contact in [Contact("", "127.0.0.1", 7470)] if peer.alone and number else orders.contacts:
-                if other := peers.get(contact.host):
-                    request = peer.request(contact, now)
-                    reply = other.serve(request, peer.config.host, now)
-                    peer.accept(contact, reply, now)
-                    messages += [request] * (other is first) + [reply] * (peer is first)
-                else:
-                    peer.failed(contact, now)
-    return first, messages
+            for call in orders.calls:
+                other = peers.get(call.contact.host)
+                request, reply = exchange(peer, call, other, now)
+                messages += [request] * (other is first) + [reply] * (peer is first)
+    return first, list(filter(None, messages))
+
+
+def exchange(peer, call, other, now):
+    """Returns the bodies of the last request and reply."""
+    while isinstance(call, Call):
+        request = call.frame
+        reply = other.serve(request, peer.config.host, now) if other else TIMEOUT
+        call = peer.replied(call, reply, now)
+    return request.body, reply.body if other else b""
 
 
 def check_still_works(peer):
@@ -71,17 +75,15 @@ def check_still_works(peer):
         orders = peer.tick(now)
         for probe in orders.probes:
             peer.probed(probe, 10.0, now)
-        for contact in orders.contacts:
-            witness = new_peer(PEERS)
-            peer.accept(contact, witness.serve(peer.request(contact, now), peer.config.host, now), now)
-    answers = Answers(peer)
-    routes = Routes(answers)
+        for call in orders.calls:
+            exchange(peer, call, new_peer(PEERS), now)
+    routes = Routes(peer.view)
     for pieces in (routes.peers(""), routes.matrix("", False)[0], routes.service_discovery("")):
         json.loads(b"".join(pieces))
-    encode(status.status(peer, TICKS))
-    assert np.isfinite(peer.directory.vectors).all()
-    saved = decode_state(encode_state(Saved(0.0, [], snapshot.snapshot(peer, TICKS + 1))))
-    snapshot.restore(new_peer(0), saved.peer, 0, 0)
+    encode(peer.view.status.of_self(TICKS))
+    assert not np.isinf(peer.view.distances(0, peer.view.hosts(), TICKS).predicted_ms).any()
+    saved = decode_state(encode_state(Saved(0.0, [], peer.save(TICKS + 1))))
+    new_peer(0).restore(saved.peer, 0, 0)
 
 
 def fuzz_wire(saved_peer, data):
@@ -91,12 +93,13 @@ def fuzz_wire(saved_peer, data):
     except PeerError:
         pass
     peer = new_peer(0)
-    snapshot.restore(peer, saved_peer, TICKS, 0)
+    peer.restore(saved_peer, TICKS, 0)
+    ticket = peer.serve(Frame(NO_TICKET, b""), SENDER.host, TICKS).ticket
     try:
         if len(data) % 2:  # either role, at no cost to the input's form
-            peer.serve(data, SENDER.host, TICKS)
+            peer.serve(Frame(ticket, data), SENDER.host, TICKS)
         else:
-            peer.accept(SENDER, data, TICKS)
+            peer.replied(Call(SENDER, Frame(ticket, b"request"), TICKS), Frame(ticket, data), TICKS)
     except PeerError:
         return
     check_still_works(peer)
@@ -107,9 +110,9 @@ def fuzz_state(data):
     peer = new_peer(0)
     try:
         saved = decode_state(header + struct.pack("!I", zlib.crc32(body)) + body)
-        snapshot.restore(peer, saved.peer, TICKS, 1)
+        peer.restore(saved.peer, TICKS, 1)
     except ValueError:
-        assert peer.alone
+        assert peer.view.status.alone
         return
     check_still_works(peer)
 
@@ -119,7 +122,7 @@ def main():
         raise SystemExit(__doc__)
     np.seterr(over="raise", divide="raise")
     peer, messages = settled_cluster()
-    saved = snapshot.snapshot(peer, TICKS)
+    saved = peer.save(TICKS)
     if sys.argv[1] == "wire":
         seeds, target = messages, lambda data: fuzz_wire(saved, data)
     else:

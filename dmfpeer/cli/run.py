@@ -40,7 +40,7 @@ def run(check: bool, **flags: Any) -> None:
     if check or cpu.is_old():
         cpu.check_numpy()
     if check:
-        from dmfpeer.daemon.keys import read_keys
+        from dmfpeer.daemon.transport.keys import read_keys
 
         settings = load_settings(flags)
         keys = read_keys(settings.key_file)
@@ -63,6 +63,6 @@ def keygen() -> None:
 
     Keep it private, and give the same one to every host: (umask 077; dmfpeer keygen > cluster.key)
     """
-    from dmfpeer.daemon.keys import generate_key
+    from dmfpeer.daemon.transport.keys import generate_key
 
     click.echo(generate_key())

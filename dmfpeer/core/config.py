@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from dmfpeer.core import limits
-from dmfpeer.core.cards import Card, check_targets
+from dmfpeer.core.members.cards import Card, check_targets
 from dmfpeer.errors import InputError
+from dmfpeer.tuning import DEFAULT, Tuning
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,7 @@ class PeerConfig:
     targets: tuple[str, ...] = ()
     metrics: str = ""
     directed: bool = False  # learn the two directions of a pair apart; a real round trip has only one
+    tuning: Tuning = DEFAULT
 
     def __post_init__(self) -> None:
         try:

@@ -21,3 +21,14 @@ MIN_RTT_MS = 0.001
 MAX_RTT_MS = 30_000.0
 MIN_INTERVAL_S = 0.02
 MAX_INTERVAL_S = 60.0
+
+# What a peer keeps of things that could grow without end; the oldest go first.
+MAX_LOST = 16  # addresses of forgotten members, which are still tried so that any partition heals
+MAX_FORMER_HOSTS = 4
+MAX_DOUBTS = 16
+MAX_CARD_NEWS, MAX_RECORD_NEWS = 256, 8
+MAX_HELD_TICKETS = 1024
+MAX_WAITING_PROBES = 16
+MAX_SCORES = 64
+# Hosts that one step of learning or choosing looks at. Past these it takes a sample.
+MAX_COMPARED, MAX_SEARCHED, MAX_LANDMARKS, MAX_PROBERS = 256, 2048, 32, 64

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from dmfpeer.core.cards import Card
+from dmfpeer.core.events import Event
+from dmfpeer.core.members.cards import Card
 from dmfpeer.core.wire import Told
 
 # The driver gives up on a call after this long: a long path and one retransmission.
@@ -64,3 +65,4 @@ TIMEOUT = Failure("timeout", f"no answer within {CALL_DEADLINE_S:g} s")
 class Orders(NamedTuple):
     probes: list[Probe]
     calls: list[Call]
+    events: list[Event]  # since the last tick: arrivals, forgotten hosts and scores

@@ -5,15 +5,13 @@ from typing import Annotated, Any
 import msgspec
 import numpy as np
 
-from dmfpeer.core import limits, records
-from dmfpeer.core.cards import ALIVE, SUSPECT, Card, Counter32, member_id
-from dmfpeer.core.directory import SELF
-from dmfpeer.core.membership import OUT_OF_TOUCH_TICKS
-from dmfpeer.core.peer import Peer
-from dmfpeer.core.samples import OUTGOING
+from dmfpeer.core import limits
+from dmfpeer.core.columns import SELF
+from dmfpeer.core.members.cards import ALIVE, SUSPECT, Card, Counter32, member_id
+from dmfpeer.core.parts import Parts
+from dmfpeer.core.records import layout
 from dmfpeer.core.wire import Age, Note, Rtt, check_contents
-from dmfpeer.model.update import MATURE_STEPS, Fit
-from dmfpeer.model.vectors import LEARNED, MODEL_ID
+from dmfpeer.model.vectors import MODEL_ID
 
 
 class Saved(msgspec.Struct):
@@ -28,78 +26,72 @@ class Saved(msgspec.Struct):
     neighbors: list[str]
 
 
-def snapshot(peer: Peer, now: float) -> dict[str, Any]:
-    """Plain data, fit for msgpack."""
-    directory = peer.directory
-    live = directory.state <= SUSPECT
-    packed, notes = directory.export(
-        np.flatnonzero(live & (directory.traits[:, records.TYPICAL] > 0)).tolist(), now
+def save(parts: Parts) -> dict[str, Any]:
+    members, paths, now = parts.members, parts.paths, parts.context.now
+    cards, live = members.cards, members.state <= SUSPECT
+    live[SELF] = True  # also when it has just left
+    packed, notes = parts.records.export(
+        np.flatnonzero(live & (parts.records.traits[:, layout.TYPICAL] > 0)).tolist()
     )
     saved = Saved(
-        name=peer.config.name,
-        incarnation=peer.identity.card.incarnation,
+        name=cards[SELF].name,
+        incarnation=cards[SELF].incarnation,
         model=MODEL_ID,
-        cards=[directory.cards[row] for row in np.flatnonzero(live).tolist()],
-        lost=peer.membership.dead_cards(),
+        cards=[cards[row] for row in np.flatnonzero(live).tolist()],
+        lost=members.dead_cards(),
         records=packed,
         notes=notes,
         measurements=[
             (
-                directory.cards[row].name,
-                path.rtt_ms,
-                min(now - directory.measured_at.item(row), records.MAX_AGE_S),
+                cards[row].name,
+                paths.answer_ms.item(row, 0),
+                min(now - paths[row].measured_at, layout.MAX_AGE_S),
             )
-            for row, path in peer.samples.filters.items()
-            if live[row] and not peer.samples.is_void(row)
+            for row in paths.measured().tolist()
+            if live[row] and not paths.is_void(row)
         ],
-        neighbors=[directory.cards[row].name for row in peer.neighbors.timeouts],
+        neighbors=[cards[row].name for row in parts.neighbors.rows.tolist()],
     )
     data: dict[str, Any] = msgspec.to_builtins(saved, builtin_types=(bytes,))
     return data
 
 
-def restore(peer: Peer, data: object, now: float, downtime_s: float) -> None:
-    """Load a snapshot into a new peer. Raises ValueError, and changes nothing, if it is not sound."""
+def restore(parts: Parts, data: object, downtime_s: float) -> None:
+    context, members = parts.context, parts.members
+    saved, batch = _checked(data, context.config.name)
+    parts.identity.revise(saved.incarnation)
+    members.remember(saved.lost)
+    then = context.now - max(downtime_s, 0)
+    if then < context.ago(context.config.tuning.out_of_touch_ticks):
+        members.remember(saved.cards)  # the cluster may have forgotten some: they are only ways in
+        return
+    parts.suspicion.resume(then)
+    members.merge_all([msgspec.structs.replace(card, state=ALIVE) for card in saved.cards])
+    for name, rtt_ms, age_s in saved.measurements:
+        if row := members.row_of.get(member_id(name)):
+            parts.paths.restart(row, rtt_ms, then - age_s)
+            parts.paths.probing(row, then - age_s)
+    for name in saved.neighbors[: context.config.neighbors]:
+        if row := members.row_of.get(member_id(name)):
+            parts.neighbors.adopt(row)
+    parts.publisher.continue_from(parts.spreading.merge(batch.tobytes(), saved.notes, then))
+    if len(own := batch[batch["id"] == members.ids[SELF]][:1]):
+        parts.records.store(np.array([SELF]), own, [], then)
+        parts.learner.resume()
+    for card in saved.cards:
+        if members.is_self(card.name):
+            parts.identity.resume_from(card.host)
+
+
+def _checked(data: object, name: str) -> tuple[Saved, layout.Batch]:
     try:
         saved = msgspec.convert(data, Saved, builtin_types=(bytes,))
     except msgspec.ValidationError as error:
         raise ValueError(str(error)) from None
     check_contents(saved.model, saved.cards + saved.lost, saved.records, saved.notes)
-    own_id = member_id(peer.config.name)
-    if member_id(saved.name) != own_id:
-        raise ValueError(f"it was saved by {saved.name[:200]!r}, not {peer.config.name!r}")
-    batch = np.frombuffer(saved.records if saved.model == MODEL_ID else b"", records.RECORD)
-    if not records.sound(batch).all():
+    if member_id(saved.name) != member_id(name):
+        raise ValueError(f"it was saved by {saved.name[:200]!r}, not {name!r}")
+    batch = np.frombuffer(saved.records if saved.model == MODEL_ID else b"", layout.RECORD)
+    if not layout.sound(batch).all():
         raise ValueError("its vectors are out of range")
-
-    directory = peer.directory
-    peer.identity.revise(saved.incarnation)
-    cards = [card for card in saved.cards if member_id(card.name) != own_id]
-    peer.membership.lost.extend(card for card in saved.lost if member_id(card.name) != own_id)
-    if downtime_s > OUT_OF_TOUCH_TICKS * peer.config.interval_s:
-        # The cluster may have forgotten some of these by now. They are ways in, not members.
-        peer.membership.lost.extend(cards)
-        return
-    directory.reserve(len(directory) + len(cards))
-    for card in cards:
-        peer.membership.merge(msgspec.structs.replace(card, state=ALIVE), news=False)
-
-    then = now - max(downtime_s, 0)
-    for name, rtt_ms, age_s in saved.measurements:
-        if row := directory.row_of.get(member_id(name)):
-            peer.samples.restart(row, OUTGOING, rtt_ms, then - age_s)
-            directory.tried_at[row] = then - age_s
-    for name in saved.neighbors[: peer.config.neighbors]:
-        if row := directory.row_of.get(member_id(name)):
-            peer.neighbors.adopt(row)
-    peer.learner.outbid(peer.gossip.merge(batch.tobytes(), saved.notes, then))
-    own = batch[batch["id"] == own_id][:1]
-    if len(own):
-        directory.store(np.array([SELF]), own, then)
-        typical_ms, spread, deviation, width, _ = directory.traits[SELF].tolist()
-        learned = directory.vectors[SELF][LEARNED].astype(np.float64)
-        peer.learner.resume(Fit(learned, typical_ms, spread, deviation, width, MATURE_STEPS if width else 0))
-    peer.heard_at = then
-    for card in saved.cards:
-        if member_id(card.name) == own_id:
-            peer.identity.resume_from(card.host)
+    return saved, batch

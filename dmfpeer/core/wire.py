@@ -4,23 +4,25 @@ A request and its reply have the same form, a msgpack map. The format grows by a
 peers ignore; WIRE_VERSION changes only if old and new can no longer talk.
 """
 
-import struct
 from typing import Annotated
 
 import msgspec
 
-from dmfpeer.core import limits, records
-from dmfpeer.core.cards import Card, Counter32, check_host, check_name, check_targets
+from dmfpeer.core import limits
+from dmfpeer.core.members.cards import Card, Counter32, check_host, check_name, check_targets
+from dmfpeer.core.records import layout
 from dmfpeer.model.vectors import MODEL_ID
 
 WIRE_VERSION = 1
 
 # The lowest bit of a digest's entry: whether the sender trains on that member.
 NEIGHBOR_FLAG = 1
+# What a member takes in a digest with a roster, and in one without.
+FULL_ENTRY_BYTES, BRIEF_ENTRY_BYTES = 5, 2
 
 Id = Annotated[int, msgspec.Meta(ge=0)]
 Rtt = Annotated[float, msgspec.Meta(ge=limits.MIN_RTT_MS, le=limits.MAX_RTT_MS)]
-Age = Annotated[float, msgspec.Meta(ge=0, le=records.MAX_AGE_S)]
+Age = Annotated[float, msgspec.Meta(ge=0, le=layout.MAX_AGE_S)]
 
 
 class PeerError(Exception):
@@ -46,7 +48,7 @@ class Held(msgspec.Struct, array_like=True, frozen=True, gc=False):
     host: str  # the address that it dialed, or saw the request come from
     id: Id = 0
     incarnation: int = -1
-    version: Annotated[int, msgspec.Meta(ge=0, le=records.MAX_VERSION)] = 0
+    version: Annotated[int, msgspec.Meta(ge=0, le=layout.MAX_VERSION)] = 0
 
 
 class Roster(msgspec.Struct, array_like=True, frozen=True, gc=False):
@@ -92,9 +94,6 @@ class Note(msgspec.Struct, array_like=True, frozen=True, gc=False):
     id: Id
     cuts: Annotated[bytes, msgspec.Meta(max_length=4 * limits.MAX_LISTED_CUTS)]  # short ids
     targets: dict[str, tuple[Rtt | None, Age]]  # None where probes fail
-
-    def lists_cut(self, short_id: int) -> bool:
-        return (short_id,) in struct.iter_unpack("<I", self.cuts)
 
 
 class Message(msgspec.Struct, omit_defaults=True, gc=False):
@@ -168,5 +167,5 @@ def check_contents(model: str, cards: list[Card], packed: bytes, notes: list[Not
         check_targets(list(note.targets))
         if len(note.cuts) % 4:
             raise ValueError("a list of cuts has the wrong length")
-    if model == MODEL_ID and len(packed) % records.RECORD.itemsize:
+    if model == MODEL_ID and len(packed) % layout.RECORD.itemsize:
         raise ValueError("the vectors have the wrong length")

@@ -1,16 +1,21 @@
 """Prometheus metrics, read from the peer at each scrape, so that a departed peer leaves no series behind."""
 
 import math
-import time
 from collections.abc import Callable, Iterator
 
+import numpy as np
 from prometheus_client import CollectorRegistry, Histogram, ProcessCollector, generate_latest, metrics
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from dmfpeer import __version__
-from dmfpeer.core import status, wire
-from dmfpeer.core.answers import Answers
+from dmfpeer.core import wire
+from dmfpeer.core.columns import SELF
+from dmfpeer.core.events import Event, Scored
+from dmfpeer.core.query.estimator import MEASURED
+from dmfpeer.core.query.gauges import Gauged
+from dmfpeer.core.query.view import View
+from dmfpeer.daemon import clock
 from dmfpeer.daemon.counters import Counters
 from dmfpeer.daemon.missing import Missing
 from dmfpeer.model.vectors import MODEL_ID
@@ -21,14 +26,14 @@ ERROR_BUCKETS = (0.005, 0.01, 0.02, 0.03, 0.05, 0.075, 0.1, 0.15, 0.2, 0.3, 0.5,
 
 class Metrics(Collector):
     def __init__(
-        self, answers: Answers, counters: Counters, most_peers: int, health: Callable[[], tuple[bool, int]]
+        self, view: View, counters: Counters, most_peers: int, health: Callable[[], tuple[bool, int]]
     ) -> None:
         metrics.disable_created_metrics()  # type: ignore[no-untyped-call]
-        self._peer = answers.peer
+        self._view = view
         self._counters = counters
         self._health = health
-        self._missing = Missing(answers.peer)
-        self._gauges = status.Gauges(answers, most_peers) if most_peers else None
+        self._missing = Missing()
+        self._gauged = Gauged(view, most_peers)
         self._registry = CollectorRegistry()
         self._errors = Histogram(
             "dmfpeer_prediction_relative_error",
@@ -39,12 +44,13 @@ class Metrics(Collector):
         self._registry.register(self)
         ProcessCollector(registry=self._registry)
 
-    def drain_scores(self) -> None:
-        while self._peer.scores:
-            self._errors.observe(self._peer.scores.pop())
+    def take(self, events: list[Event]) -> None:
+        for event in events:
+            self._missing.take(event, clock.now())
+            if isinstance(event, Scored):
+                self._errors.observe(event.relative_error)
 
     def render(self) -> bytes:
-        self.drain_scores()
         return generate_latest(self._registry)
 
     def collect(self) -> Iterator[Metric]:
@@ -52,21 +58,19 @@ class Metrics(Collector):
         yield from self._totals()
 
         members = GaugeMetricFamily("dmfpeer_members", "Hosts known, this one included.", labels=["state"])
-        for state, count in status.member_counts(self._peer).items():
+        for state, count in self._view.status.member_counts().items():
             members.add_metric([state], count)
         yield members
         yield GaugeMetricFamily(
             "dmfpeer_missing_members",
             "Dead members that were forgotten within the last day, and have not returned.",
-            self._missing.count(),
+            self._missing.count(clock.now()),
         )
         ready, problems = self._health()
         yield GaugeMetricFamily("dmfpeer_ready", "1 if /readyz answers 200.", ready)
         yield GaugeMetricFamily("dmfpeer_problems", "Problems that `dmfpeer status` lists.", problems)
         yield GaugeMetricFamily(
-            "dmfpeer_unreachable_peers",
-            "Live members that this peer cannot reach.",
-            len(self._peer.watch.cut),
+            "dmfpeer_unreachable_peers", "Live members that this peer cannot reach.", self._view.status.cuts
         )
         labels = {"version": __version__, "model": MODEL_ID, "wire_version": str(wire.WIRE_VERSION)}
         build = GaugeMetricFamily("dmfpeer_build_info", "Versions of this daemon.", labels=list(labels))
@@ -74,15 +78,22 @@ class Metrics(Collector):
         yield build
 
     def _peer_gauges(self) -> Iterator[Metric]:
-        gauges = self._gauges.read(time.monotonic()) if self._gauges else []
+        now = clock.now()
+        rows = self._gauged.rows(now)
+        found = self._view.distances(SELF, rows, now, interval=False)
+        names = [self._view.cards[row].name for row in rows.tolist()]
+        predicted_s, measured_s = (
+            found.predicted_ms / 1000,
+            np.where(found.source == MEASURED, found.rtt_ms / 1000, np.nan),
+        )
         for name, meaning, values in (
-            ("predicted_rtt_seconds", "The model's RTT to a peer.", [g.predicted_ms / 1000 for g in gauges]),
-            ("measured_rtt_seconds", "The measured RTT to a peer.", [g.measured_ms / 1000 for g in gauges]),
-            ("peer_relative_error", "|predicted - measured| / measured.", [g.relative_error for g in gauges]),
+            ("predicted_rtt_seconds", "The model's RTT to a peer.", predicted_s),
+            ("measured_rtt_seconds", "The measured RTT to a peer.", measured_s),
+            ("peer_relative_error", "|predicted - measured| / measured.", abs(predicted_s / measured_s - 1)),
         ):
             family = GaugeMetricFamily(f"dmfpeer_{name}", meaning, labels=["peer"])
             # By name: a target may share one with a member, and a repeated series would fail the scrape.
-            for peer, value in {g.name: value for g, value in zip(gauges, values, strict=True)}.items():
+            for peer, value in dict(zip(names, values.tolist(), strict=True)).items():
                 if math.isfinite(value):
                     family.add_metric([peer], value)
             yield family
@@ -93,7 +104,7 @@ class Metrics(Collector):
             probes.add_metric(labels, count)
         yield probes
         rejected = self._counters.rejected.copy()
-        rejected.update(self._peer.rejected)
+        rejected.update(self._view.status.rejected)
         for name, meaning, label, counts in (
             ("dmfpeer_exchanges", "Exchanges that this peer began.", "result", self._counters.exchanges),
             ("dmfpeer_rejected", "Messages, records and connections refused.", "reason", rejected),

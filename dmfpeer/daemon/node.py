@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import ipaddress
+import itertools
 import logging
 import random
 import socket
@@ -12,26 +13,26 @@ from collections.abc import Mapping
 from typing import Any
 
 from dmfpeer import __version__
-from dmfpeer.core import snapshot, status
-from dmfpeer.core.answers import Answers
+from dmfpeer.core.columns import SELF
 from dmfpeer.core.orders import Probe
 from dmfpeer.core.peer import Peer
+from dmfpeer.daemon import clock
 from dmfpeer.daemon.address import Address, family_of, unzoned
 from dmfpeer.daemon.counters import Counters
-from dmfpeer.daemon.echo import Echo
-from dmfpeer.daemon.exchange import ExchangeClient, ExchangeServer
-from dmfpeer.daemon.icmp import Pinger
-from dmfpeer.daemon.keys import Key, Keyring
 from dmfpeer.daemon.memory import release_free_memory
 from dmfpeer.daemon.metrics import Metrics
-from dmfpeer.daemon.prober import Prober
+from dmfpeer.daemon.probe.echo import Echo
+from dmfpeer.daemon.probe.icmp import Pinger
+from dmfpeer.daemon.probe.prober import Prober
+from dmfpeer.daemon.probe.timing import Stopwatch
 from dmfpeer.daemon.resolver import Resolver, look_up
 from dmfpeer.daemon.settings import Settings
 from dmfpeer.daemon.sockets import local_address
 from dmfpeer.daemon.state import Saved, StateFile, encode_state
 from dmfpeer.daemon.tasks import Supervisor, in_thread
-from dmfpeer.daemon.timing import Stopwatch
-from dmfpeer.daemon.zones import Zones
+from dmfpeer.daemon.transport.exchange import ExchangeClient, ExchangeServer
+from dmfpeer.daemon.transport.keys import Key, Keyring
+from dmfpeer.daemon.transport.zones import Zones
 
 log = logging.getLogger(__name__)
 
@@ -69,6 +70,7 @@ class Node:
         self._state = StateFile(settings.state_dir, settings.name)
         self._saving = threading.Lock()
         self._save_gap = self._until_save = FIRST_SAVE_TICKS
+        self._ticks = itertools.count()
         self._was_alone = True
         self._failed_probes = 0
         self._logged_problems: set[str] = set()
@@ -76,15 +78,15 @@ class Node:
         self._zones = Zones()
         listening = local_address(peer_udp)
         source = "" if listening.wildcard else listening.host
-        self.peer = self._new_peer(Address(source, listening.port), metrics_address)
-        self.answers = Answers(self.peer)
-        self.metrics = Metrics(self.answers, self.counters, settings.metrics_peers, self.health)
+        self._peer = self._new_peer(Address(source, listening.port), metrics_address)
+        self.view = self._peer.view
+        self.metrics = Metrics(self.view, self.counters, settings.metrics_peers, self.health)
 
         remotes = [*settings.join, *filter(None, [settings.advertise])]
         hosts = [address.host for address in remotes] + list(settings.targets.values())
         self._resolver = Resolver(hosts, settings.interval_s)
-        self.server = ExchangeServer(self.peer, keyring, self.counters, self._zones)
-        self._client = ExchangeClient(self.peer, keyring, self.counters, self._zones, source)
+        self.server = ExchangeServer(self._peer, keyring, self.counters, self._zones)
+        self._client = ExchangeClient(self._peer, keyring, self.counters, self._zones, source)
         self._stopwatch = Stopwatch(self.counters)
         echo = Echo(peer_udp, settings.name, keyring, self.server.is_member, self._stopwatch, self.counters)
         self._prober = Prober(Pinger(self._stopwatch, source), echo, self._resolver, settings.targets)
@@ -99,48 +101,39 @@ class Node:
     def tick(self) -> None:
         self._follow_advertised_name()
         addresses = self._resolver.addresses
-        self.peer.seeds.replace(
+        self._peer.set_seeds(
             (self._zones.detach(ip), port) for host, port in self.settings.join for ip in addresses[host]
         )
-        orders = self.peer.tick(time.monotonic())
+        orders = self._peer.tick(clock.now())
         for probe in orders.probes:
             self._supervisor.spawn("probe", self._probe(probe))
         for call in orders.calls:
             self._supervisor.spawn("exchange", self._client.exchange(call))
-        self.metrics.drain_scores()
+        self.metrics.take(orders.events)
         self._save_if_due()
-        if self.peer.ticks % TRIM_EVERY_TICKS == 1:
+        if next(self._ticks) % TRIM_EVERY_TICKS == 0:
             release_free_memory()
         self.log_problems()
 
     def reload(self, keys: list[Key], tags: Mapping[str, str]) -> None:
         self._keyring.keys = keys
-        self.peer.set_tags(tags)
+        self._peer.set_tags(tags)
         self._until_save = 0  # the file must name the new keys before the old ones go
 
     async def leave(self) -> None:
-        farewells = [self._client.exchange(call) for call in self.peer.leave(time.monotonic())]
+        farewells = [self._client.exchange(call) for call in self._peer.leave(clock.now())]
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(LEAVE_DEADLINE_S):
                 await asyncio.gather(self._save(), *farewells)
 
     def why_not_ready(self) -> str | None:
-        """A peer that was told of no others is a cluster of one, and ready."""
-        if self.peer.identity.yielding:
-            return "another host holds this peer's name"
-        if self.peer.watch.isolated:
-            return "this peer is isolated: no other member answers"
-        if self.settings.join and self.peer.alone and not self.peer.seeds.only_self:
-            return "no other member has been reached"
-        if self.settings.join and not self.peer.alone and not self.peer.samples.filters:
-            return "no RTT has been measured yet"
-        return None
+        return self.view.status.why_not_ready(told_to_join=bool(self.settings.join))
 
     def problems(self) -> list[str]:
-        found = self.peer.problems()
+        found = self.view.status.problems()
         for part in (self._resolver, self._prober, self._state):
             found += part.problems()
-        if self._failed_probes >= FAILED_PROBES_TO_REPORT and not self.peer.alone:
+        if self._failed_probes >= FAILED_PROBES_TO_REPORT and not self.view.status.alone:
             found.append("no probe of a member succeeds; allow ICMP echo, or UDP on the peer port, both ways")
         return [*found, self.reload_problem] if self.reload_problem else found
 
@@ -155,10 +148,11 @@ class Node:
         self._logged_problems = problems
 
     def status(self) -> dict[str, Any]:
-        account = status.status(self.peer, time.monotonic())
+        account, card = self.view.status.of_self(clock.now()), self.view.cards[SELF]
         return {
+            **card.summary(),
             **account,
-            **self._prober.status(account["neighbors"], self.peer.identity.card.host),
+            **self._prober.status(account["neighbors"], card.host),
             "probe_clock": self._stopwatch.clock,
             "version": __version__,
             "interval_s": self.settings.interval_s,
@@ -177,11 +171,15 @@ class Node:
         if metrics:
             metrics = Address("" if metrics.wildcard else unzoned(metrics.host), metrics.port)
         config = self.settings.peer_config(self._zones.detach(host), port, str(metrics or ""))
-        peer = Peer(config, time.monotonic(), random.Random())
+        peer = Peer(config, clock.now(), random.Random())
         if saved := self._state.read(self._keyring.fingerprints):
             try:
-                snapshot.restore(peer, saved.peer, time.monotonic(), saved.downtime_s)
-                log.info("restored %d members from %s", peer.membership.live - 1, self._state.path)
+                peer.restore(saved.peer, clock.now(), saved.downtime_s)
+                log.info(
+                    "restored %d members from %s",
+                    peer.view.status.member_counts()["alive"] - 1,
+                    self._state.path,
+                )
             except ValueError as error:
                 self._state.set_aside(str(error))
         return peer
@@ -191,7 +189,7 @@ class Node:
         addresses = self._resolver.addresses[advertise.host] if advertise else []
         if addresses and self._advertised not in addresses:
             self._advertised = min(addresses, key=_preference)
-            self.peer.set_host(self._zones.detach(self._advertised))
+            self._peer.set_host(self._zones.detach(self._advertised))
 
     async def _probe(self, probe: Probe) -> None:
         if probe.target:
@@ -201,12 +199,12 @@ class Node:
             outcome, proven = await self._prober.measure_member(probe.name, address)
             self._failed_probes = 0 if outcome.result == "ok" else self._failed_probes + 1
         if outcome.result != "discarded":
-            self.peer.probed(probe, outcome.rtt_ms, time.monotonic(), proven)
+            self._peer.probed(probe, outcome.rtt_ms, clock.now(), proven)
 
     def _save_if_due(self) -> None:
-        if self._was_alone != self.peer.alone:
-            self._was_alone = self.peer.alone
-            log.info("%s", "no other member is in reach" if self.peer.alone else "joined the cluster")
+        if self._was_alone != self.view.status.alone:
+            self._was_alone = self.view.status.alone
+            log.info("%s", "no other member is in reach" if self.view.status.alone else "joined the cluster")
             self._save_gap = self._until_save = FIRST_SAVE_TICKS
         self._until_save -= 1
         if self._until_save <= 0 and not self._saving.locked():
@@ -214,7 +212,7 @@ class Node:
             self._supervisor.spawn("state", self._save())
 
     async def _save(self) -> None:
-        saved = Saved(time.time(), self._keyring.fingerprints, snapshot.snapshot(self.peer, time.monotonic()))
+        saved = Saved(time.time(), self._keyring.fingerprints, self._peer.save(clock.now()))
 
         def write() -> int:
             with self._saving:

@@ -17,7 +17,6 @@ from dmfpeer import __version__
 from dmfpeer.daemon.address import Address
 from dmfpeer.daemon.http.api import Api
 from dmfpeer.daemon.http.listener import Listener, drop_default_headers
-from dmfpeer.daemon.keys import Keyring, read_keys
 from dmfpeer.daemon.logs import configure_logging
 from dmfpeer.daemon.memory import share_one_arena
 from dmfpeer.daemon.node import Node
@@ -25,6 +24,7 @@ from dmfpeer.daemon.settings import KEYS, Settings, load_settings, misspelled_va
 from dmfpeer.daemon.sockets import bind, delay_acks, local_address, send_as_read
 from dmfpeer.daemon.systemd import Notifier
 from dmfpeer.daemon.tasks import Supervisor, in_thread
+from dmfpeer.daemon.transport.keys import Keyring, read_keys
 from dmfpeer.errors import DmfpeerError
 from dmfpeer.terminal import printable
 

@@ -8,16 +8,7 @@ that chance would not give, and the interval reaches up to them.
 
 import math
 
-# Samples near the floor that the estimate is taken from, and samples of any size that are remembered.
-WINDOW, MEMORY = 8, 32
-# A sample this far from the estimate, as a share of it, plus the path's own jitter, is a surprise.
-SURPRISE_SHARE = 0.08
-# Scheduling noise on the hosts themselves: no news on any path.
-SURPRISE_FLOOR_MS = 0.05
-# A few samples understate how far the path's RTT may be from them.
-MARGIN_SHARE = 0.03
-# A run of slow samples is a new route once its chance is below this.
-FALSE_RISE_CHANCE = 1e-5
+from dmfpeer.tuning import Tuning
 
 
 class SampleFilter:
@@ -27,16 +18,18 @@ class SampleFilter:
         "_returns",
         "_rise",
         "_seen",
+        "_tuning",
         "high_ms",
         "low_ms",
         "rtt_ms",
         "window",
     )
 
-    def __init__(self, rtt_ms: float) -> None:
+    def __init__(self, rtt_ms: float, tuning: Tuning) -> None:
+        self._tuning = tuning
         self._seen = [rtt_ms]
         self._rise = 0  # slow samples in a row, the last of those seen
-        self._returns = 0.0  # how often a rise has ended at the floor, within about MEMORY samples
+        self._returns = 0.0  # how often a rise has ended at the floor, within about the samples seen
         self._restart([rtt_ms])
 
     @property
@@ -46,10 +39,11 @@ class SampleFilter:
 
     def add(self, sample_ms: float) -> bool:
         """Take a sample. False if the floor is in doubt, and the path should be probed again soon."""
-        seen = self._seen = [*self._seen[1 - MEMORY :], sample_ms]
-        self._returns *= 1 - 1 / MEMORY
+        tuning = self._tuning
+        seen = self._seen = [*self._seen[1 - tuning.remembered_samples :], sample_ms]
+        self._returns *= 1 - 1 / tuning.remembered_samples
         change = sample_ms - self.rtt_ms
-        tolerance = self._tolerance(self.rtt_ms) + min(3 * self._jitter_ms, self.rtt_ms / 2)
+        tolerance = tuning.surprise_ms(self.rtt_ms) + min(3 * self._jitter_ms, self.rtt_ms / 2)
         if change > tolerance:
             self._rise += 1
             run = seen[-self._rise :]
@@ -62,41 +56,44 @@ class SampleFilter:
             if len(lower) < 2 and len(self.window) > 1:
                 return False
             self._returns += 1
-            self._restart([ms for ms in lower if ms >= sample_ms - self._tolerance(sample_ms)])
+            self._restart([ms for ms in lower if ms >= sample_ms - tuning.surprise_ms(sample_ms)])
         else:
             self._returns += self._rise > 0
-            self._settle([*self.window[1 - WINDOW :], sample_ms])
+            self._settle([*self.window[1 - tuning.window :], sample_ms])
         return len(self.window) > 1
-
-    @staticmethod
-    def _tolerance(rtt_ms: float) -> float:
-        return SURPRISE_SHARE * rtt_ms + SURPRISE_FLOOR_MS
 
     def _rise_needed(self, slow_ms: float) -> float:
         if not self.wavering:
             return 2
         earlier = self._seen[: -self._rise]
         slow_share = (sum(ms > slow_ms for ms in earlier) + 1) / (len(earlier) + 2)
-        return min(math.log(FALSE_RISE_CHANCE) / math.log(slow_share), 2 * MEMORY)
+        return min(
+            math.log(self._tuning.false_rise_chance) / math.log(slow_share),
+            2 * self._tuning.remembered_samples,
+        )
 
     def _restart(self, samples_ms: list[float]) -> None:
         """A new floor: the lowest of these samples, with those that agree with it."""
         floor_ms = self.rtt_ms = min(samples_ms)
         self._noise_ms = 0.0
-        self._settle([ms for ms in samples_ms if ms <= floor_ms + 3 * self._tolerance(floor_ms)][-WINDOW:])
+        self._settle(
+            [ms for ms in samples_ms if ms <= floor_ms + 3 * self._tuning.surprise_ms(floor_ms)][
+                -self._tuning.window :
+            ]
+        )
 
     def _settle(self, window: list[float]) -> None:
-        ordered = sorted(window)
+        ordered, tuning = sorted(window), self._tuning
         quartile = (len(window) - 1) // 4
         low, high = ordered[quartile], ordered[-1 - quartile]
         self._jitter_ms = high - low
-        self._noise_ms = max(self._jitter_ms, self._noise_ms * (1 - 1 / WINDOW))
+        self._noise_ms = max(self._jitter_ms, self._noise_ms * (1 - 1 / tuning.window))
         # A full window moves the estimate only by more than its noise, so that answers hold still.
-        if len(window) < WINDOW or abs(low - self.rtt_ms) > self._noise_ms:
+        if len(window) < tuning.window or abs(low - self.rtt_ms) > self._noise_ms:
             self.rtt_ms = low
         if self.wavering:
             high = max(high, sorted(self._seen)[-1 - len(self._seen) // 10])
-        self.low_ms = min(ordered[0], self.rtt_ms) * (1 - MARGIN_SHARE)
-        self.high_ms = max(high, self.rtt_ms) * (1 + MARGIN_SHARE)
+        self.low_ms = min(ordered[0], self.rtt_ms) * (1 - tuning.margin_share)
+        self.high_ms = max(high, self.rtt_ms) * (1 + tuning.margin_share)
         self.window = window
         self._rise = 0

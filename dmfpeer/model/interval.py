@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from dmfpeer.model.doubt import MAX_DEVIATION
 from dmfpeer.model.vectors import Floats
 
 MIN_WIDTH, MAX_WIDTH = 0.02, 4.0
@@ -23,7 +22,7 @@ def represented(roots: Floats, deviations: Floats, unmeasured_roots: Floats) -> 
     Measured pairs are no fair sample: doubtful ones are chosen more often, and those within a site less.
     Both kinds of root are predicted ones. Deviations are multiples of the usual one.
     """
-    weights = deviations.clip(0.5, MAX_DEVIATION) ** -SELECTION_POWER
+    weights = deviations.clip(0.5, 5) ** -SELECTION_POWER
     weights *= len(weights) / weights.sum()
     bands, count = _BAND_EDGES.searchsorted(roots), len(_BAND_EDGES) + 1
     measured = np.bincount(bands, weights, count)

@@ -10,6 +10,7 @@ from dmfpeer.model.interval import MAX_WIDTH, MIN_WIDTH
 from dmfpeer.model.loss import residual_unit, robust_weight
 from dmfpeer.model.quantile import quantile
 from dmfpeer.model.vectors import LEARNED, MIRROR, SIZE, Floats, Vectors
+from dmfpeer.tuning import Tuning
 
 # How many members, roughly, count as look-alikes, and the weight of all members beside them.
 LOOKALIKES = 8
@@ -23,7 +24,9 @@ _BIASES = np.zeros(SIZE)
 _BIASES[LEARNED[:, -1]] = 1
 
 
-def place_outsider(rtt_ms: Floats, probers: Vectors, members: Vectors) -> tuple[Vectors, float]:
+def place_outsider(
+    rtt_ms: Floats, probers: Vectors, members: Vectors, tuning: Tuning
+) -> tuple[Vectors, float]:
     """The host's vectors and its interval width, given each prober's RTT to it."""
     features = probers[:, MIRROR].astype(np.float64) / 2
     root = np.sqrt(rtt_ms)
@@ -31,7 +34,7 @@ def place_outsider(rtt_ms: Floats, probers: Vectors, members: Vectors) -> tuple[
     unit = residual_unit(rtt_ms, typical_ms)
 
     misfit = np.log1p(((members @ features.T - root) / (2 * NOISE * unit)) ** 2).sum(axis=1)
-    likeness = 1 / (1 + misfit.argsort().argsort() / LOOKALIKES) ** 3
+    likeness = 1 / (1 + misfit.argsort().argsort() / tuning.lookalikes) ** 3
     likeness /= likeness.sum()
     center = likeness @ members
     offsets = members - center

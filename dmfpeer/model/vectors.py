@@ -58,13 +58,12 @@ def predicted_rtt(root: Value, nearest_ms: Value) -> Value:
 
 
 def rtt_interval(
-    root: Value, nearest_ms: Value, typical_ms_product: Value, width_product: Value
-) -> tuple[Value, Value, Value]:
-    """The predicted RTT with its 90% interval. The products are over the two ends."""
-    rtt_ms = predicted_rtt(root, nearest_ms)
+    root: Value, rtt_ms: Value, typical_ms_product: Value, width_product: Value
+) -> tuple[Value, Value]:
+    """The ends of the 90% interval of a predicted RTT. The products are over the pair's two hosts."""
     bounded_root = rtt_ms**0.5
     reach = width_product**0.5 * residual_unit(rtt_ms, typical_ms_product**0.5)
     # The floor may be wrong, so the lower end starts halfway to the unbounded prediction. Dividing keeps
     # it positive however unsure the prediction is.
     low_ms = ((bounded_root + larger(root, 0.0)) / (2 + 2 * reach / bounded_root)) ** 2
-    return rtt_ms, low_ms, (bounded_root + reach) ** 2
+    return low_ms, (bounded_root + reach) ** 2

@@ -12,15 +12,15 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from dmfpeer.core.answers import Answers
-from dmfpeer.core.cards import member_id, target_id
+from dmfpeer.core.columns import SELF
 from dmfpeer.core.config import PeerConfig
-from dmfpeer.core.directory import SELF
+from dmfpeer.core.members.cards import member_id, target_id
 from dmfpeer.core.orders import CALL_DEADLINE_S, PROBE_TIMEOUT_S, TIMEOUT, Call, Failure, Frame, Probe
 from dmfpeer.core.peer import Peer
 from dmfpeer.core.wire import PeerError
 from dmfpeer.sim.algorithm import Outcome
 from dmfpeer.sim.links import Links
+from dmfpeer.tuning import DEFAULT, Tuning
 
 # What the daemon sends beside the core's bodies, as captured on a link: Ethernet, IP and TCP headers of a
 # connection, HTTP headers and the seal. Asking for a ticket takes one more round trip.
@@ -51,12 +51,13 @@ class Mesh:
         seed: int,
         directed: bool = False,
         targets: Mapping[int, Sequence[int]] | None = None,
+        tuning: Tuning = DEFAULT,
     ) -> None:
         self.links = links
         self.now = 0.0
         self.bytes_sent = [0] * links.hosts
         self.peers: dict[int, Peer] = {}
-        self._targets = targets = targets or {}
+        targets = targets or {}
         self._rng = random.Random(seed)
         # A matrix may name its hosts in ways that a cluster may not, so peers go by their numbers.
         self.configs = {
@@ -66,6 +67,7 @@ class Mesh:
                 neighbors=neighbors,
                 targets=tuple(self.name(target) for target, probers in targets.items() if host in probers),
                 directed=directed,
+                tuning=tuning,
             )
             for host in range(links.hosts)
             if host not in targets
@@ -87,12 +89,9 @@ class Mesh:
         self.links.killed.discard(host)
         peer = self.peers[host] = Peer(config, self.now, random.Random(self._rng.getrandbits(64)))
         if join is None:
-            peer.directory.reserve(self.links.hosts)
-            for other, card in self._cards.items():
-                if other != host:
-                    peer.membership.merge(card, news=False)
+            peer.introduce([card for other, card in self._cards.items() if other != host])
         elif join != host:
-            peer.seeds.replace([(self.configs[join].host, self.configs[join].port)])
+            peer.set_seeds([(self.configs[join].host, self.configs[join].port)])
         return peer
 
     def step(self, tick: int) -> None:
@@ -180,11 +179,11 @@ class Mesh:
     def outcome(self) -> Outcome:
         hosts = self.links.hosts
         predicted, answered, low, high, age = np.full((5, hosts, hosts), np.nan)
-        ids = [(target_id if host in self._targets else member_id)(self.name(host)) for host in range(hosts)]
+        place_of = {to_id(self.name(host)): host for host in range(hosts) for to_id in (member_id, target_id)}
         for host, peer in self.peers.items():
-            rows = np.array([peer.directory.row_of.get(host_id, -1) for host_id in ids])
-            known = rows >= 0
-            found = Answers(peer).distances(SELF, rows[known], self.now)
+            rows = peer.view.hosts()
+            known = [place_of[host_id] for host_id in peer.view.ids(rows).tolist()]
+            found = peer.view.distances(SELF, rows, self.now)
             predicted[host, known], answered[host, known] = found.predicted_ms, found.rtt_ms
             low[host, known], high[host, known] = found.low_ms, found.high_ms
             age[host, known] = found.age_s

@@ -1,5 +1,6 @@
 """One algorithm on one matrix, driven tick by tick."""
 
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ from dmfpeer.sim.baselines.phoenix import Phoenix
 from dmfpeer.sim.baselines.vivaldi import Vivaldi
 from dmfpeer.sim.links import Conditions, Links, check_size
 from dmfpeer.sim.network import Mesh
+from dmfpeer.tuning import DEFAULT, Tuning
 
 DAEMON_NEIGHBORS = PeerConfig.neighbors
 
@@ -44,6 +46,7 @@ class Simulation:
         seed: int = 0,
         directed: bool = False,
         conditions: Conditions | None = None,
+        tuning: Tuning = DEFAULT,
     ) -> None:
         check_size(matrix)
         factory, default_neighbors = ALGORITHMS[algorithm]
@@ -54,6 +57,7 @@ class Simulation:
         self.algorithm, self.seed, self.directed, self.unit = algorithm, seed, directed, matrix.unit
         self.frames, self.origin = len(matrix.rtt_ms), matrix.origin
         self.tick = 0  # how many have been run
+        factory = partial(Mesh, tuning=tuning) if algorithm == "dmfpeer" else factory
         self._hosts = factory(self.links, self.neighbors, seed, directed)
 
     def run_until(self, tick: int) -> None:

@@ -4,14 +4,27 @@ from collections import Counter
 
 import numpy as np
 
-from dmfpeer.core.answers import Answers
-from dmfpeer.core.cards import STATE_NAMES
+from dmfpeer.core.columns import SELF
 from dmfpeer.core.orders import Frame
-from dmfpeer.core.status import host_rows
+from dmfpeer.core.query.estimator import SOURCES
+from dmfpeer.core.records.layout import RECORD
 from dmfpeer.datasets.matrix import LatencyMatrix
 from dmfpeer.datasets.world import synthetic_world
 from dmfpeer.sim.links import Links
 from dmfpeer.sim.network import Mesh
+
+
+def parts(peer):
+    """For the few tests that plant a fault inside a peer, or check what it keeps."""
+    return peer._parts
+
+
+def own_card(peer):
+    return peer.view.cards[SELF]
+
+
+def own_record(peer):
+    return parts(peer).records.packed[SELF].view(RECORD).copy()
 
 
 def matrix_of(rtt_ms):
@@ -54,19 +67,19 @@ class Fleet(Mesh):
         self.links.cut[np.ix_(side, other_side)] = self.links.cut[np.ix_(other_side, side)] = value
 
     def distance(self, asked, a, b):
-        answers = Answers(self.peers[asked])
-        return answers.distance(answers.resolve(self.name(a)), answers.resolve(self.name(b)), self.now)
+        """As users see it: the source by name, and None for no value."""
+        view = self.peers[asked].view
+        found = view.distance(view.resolve(self.name(a)), view.resolve(self.name(b)), self.now)
+        return found._make(x if x == x else None for x in found)._replace(source=SOURCES[found.source])
 
     def nearest(self, asked, limit=10_000):
-        rows, _ = Answers(self.peers[asked]).nearest(0, limit, {}, self.now)
-        return [int(self.peers[asked].directory.cards[row].name.removeprefix("host-")) for row in rows]
+        view = self.peers[asked].view
+        rows, _ = view.nearest(SELF, limit, {}, self.now)
+        return [int(view.cards[row].name.removeprefix("host-")) for row in rows]
 
     def states(self, asked):
-        directory = self.peers[asked].directory
-        return {
-            directory.cards[row].name: STATE_NAMES[directory.state[row]]
-            for row in host_rows(self.peers[asked])
-        }
+        view = self.peers[asked].view
+        return {view.cards[row].name: view.status.of_host(row, self.now)["state"] for row in view.hosts()}
 
     def running(self):
         return [host for host in self.peers if self.runs(host)]
@@ -80,10 +93,10 @@ class Fleet(Mesh):
 
     def errors(self, asked=0, rows=None, columns=None):
         """Relative errors of one peer's answers for pairs of hosts; 1 where it has no number."""
-        answers = Answers(self.peers[asked])
+        view = self.peers[asked].view
         rows = self.running() if rows is None else rows
         pairs = np.array([(a, b) for a in rows for b in (rows if columns is None else columns) if a != b])
-        row_of = {host: answers.resolve(self.name(host)) for host in np.unique(pairs).tolist()}
+        row_of = {host: view.resolve(self.name(host)) for host in np.unique(pairs).tolist()}
         a, b = np.vectorize(row_of.get)(pairs).T
         truth_ms = self.links.truth_ms[pairs[:, 0], pairs[:, 1]]
-        return np.abs(np.nan_to_num(answers.distances(a, b, self.now).rtt_ms) - truth_ms) / truth_ms
+        return np.abs(np.nan_to_num(view.distances(a, b, self.now).rtt_ms) - truth_ms) / truth_ms

@@ -34,6 +34,8 @@ def test_a_member_that_refuses_connections_holds_up_no_exchange_with_others():
     assert fleet.exchanges[0] - before >= 95
     assert all(fleet.distance(asked, 0, 1).rtt_ms for asked in range(8))
     assert np.max(fleet.errors(0)) < 0.05
-    assert "'host-1' at 198.18.0.2:7470 (Connection refused)" in "".join(fleet.peers[0].problems())
+    assert "'host-1' at 198.18.0.2:7470 (Connection refused)" in "".join(
+        fleet.peers[0].view.status.problems()
+    )
     fleet.links.refused.clear()
-    fleet.until(lambda: not fleet.peers[0].problems(), within=10)
+    fleet.until(lambda: not fleet.peers[0].view.status.problems(), within=10)

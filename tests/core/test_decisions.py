@@ -1,17 +1,25 @@
 import numpy as np
 import pytest
 
-from dmfpeer.core import records
-from dmfpeer.core.answers import Answers, UnknownHost
-from dmfpeer.core.decisions import detour, place
-from dmfpeer.core.links import choose_links
-from dmfpeer.core.membership import TOMBSTONE_TICKS
+from dmfpeer.core.gossip.links import choose_links
+from dmfpeer.core.query.decisions import Placement, detour
+from dmfpeer.core.query.estimator import UNREACHABLE
+from dmfpeer.core.query.view import UnknownHost
+from dmfpeer.core.records import layout
 from dmfpeer.model.vectors import RANK, from_learned
-from tests.core.fleet import Fleet
+from dmfpeer.tuning import DEFAULT
+from tests.core.fleet import Fleet, parts
 
 
-def names(answers, found):
-    return [answers.directory.cards[entry.row].name for entry in found]
+def names(view, found):
+    return [view.cards[entry.row].name for entry in found]
+
+
+def place(view, clients, rows, objective, limit, now):
+    placement = Placement(view, rows)
+    for client in clients:
+        placement.add_client(client, now)
+    return placement.best(objective, limit, now)
 
 
 @pytest.fixture(scope="module")
@@ -21,7 +29,7 @@ def line():
     rtt_ms = np.abs(places[:, None] - places) + 1
     rtt_ms[0, 2] = rtt_ms[2, 0] = 80
     fleet = Fleet(rtt_ms).run(50)
-    return Answers(fleet.peers[5]), fleet.now
+    return fleet.peers[5].view, fleet.now
 
 
 @pytest.mark.parametrize(
@@ -29,27 +37,27 @@ def line():
     [("mean", "host-2", 31), ("max", "host-3", 56), ("quorum", "host-1", 11)],
 )
 def test_placement_follows_the_objective(line, objective, best, cost_ms):
-    answers, now = line
-    clients = [answers.resolve(f"host-{host}") for host in (1, 2, 4)]
-    *_, ranked = place(answers, clients, answers.select({}), objective, 6, now)
-    found = dict(zip(names(answers, ranked), (entry.cost_ms for entry in ranked), strict=True))
+    view, now = line
+    clients = [view.resolve(f"host-{host}") for host in (1, 2, 4)]
+    ranked = place(view, clients, view.select({}), objective, 6, now)
+    found = dict(zip(names(view, ranked), (entry.cost_ms for entry in ranked), strict=True))
     assert found[best] == pytest.approx(min(found.values()), rel=0.1)
     assert found[best] == pytest.approx(cost_ms, rel=0.02)
 
 
 def test_only_relays_that_beat_the_direct_path_are_offered(line):
-    answers, now = line
-    a, b, c = (answers.resolve(f"host-{host}") for host in (0, 2, 4))
-    assert names(answers, detour(answers, a, b, {}, 5, now)[1]) == ["host-1", "host-3"]
-    assert detour(answers, a, c, {}, 5, now)[1] == []
+    view, now = line
+    a, b, c = (view.resolve(f"host-{host}") for host in (0, 2, 4))
+    assert names(view, detour(view, a, b, {}, 5, now)[1]) == ["host-1", "host-3"]
+    assert detour(view, a, c, {}, 5, now)[1] == []
 
 
 def test_a_relay_gets_around_a_cut():
     fleet = Fleet(6).run(30)
     fleet.cut([1], [2])
-    answers = Answers(fleet.run(40).peers[0])
-    direct, relays = detour(answers, answers.resolve("host-1"), answers.resolve("host-2"), {}, 9, fleet.now)
-    assert direct.source == "unreachable"
+    view = fleet.run(40).peers[0].view
+    direct, relays = detour(view, view.resolve("host-1"), view.resolve("host-2"), {}, 9, fleet.now)
+    assert direct.source == UNREACHABLE
     assert len(relays) == 4
 
 
@@ -70,25 +78,25 @@ def test_a_target_is_forgotten_with_its_last_prober():
     fleet = Fleet(4, targets={3: [2]}).run(30)
     assert fleet.distance(0, 1, 3).source == "unknown"
     fleet.links.up[2] = False
-    fleet.run(TOMBSTONE_TICKS + 60)
+    fleet.run(DEFAULT.tombstone_ticks + 60)
     with pytest.raises(UnknownHost):
         fleet.distance(0, 1, 3)
 
 
-def test_a_doubtful_prediction_loses_to_a_sure_one_that_is_a_little_slower():
+def test_an_unsure_prediction_loses_to_a_sure_one_that_is_a_little_slower():
     places = np.arange(0.0, 200, 10)
     fleet = Fleet(np.abs(places[:, None] - places) + 1).run(60)
-    answers = Answers(fleet.peers[19])
-    client, nearer, farther = (answers.resolve(f"host-{host}") for host in (3, 8, 9))
-    directory = answers.directory
-    directory.records["peers"] = directory.links[:] = 0  # leaves only predictions
+    view = fleet.peers[19].view
+    client, nearer, farther = (view.resolve(f"host-{host}") for host in (3, 8, 9))
+    records = parts(fleet.peers[19]).records
+    records.links[:] = 0  # leaves only predictions
 
     def best():
-        *_, ranked = place(answers, [client], np.array([nearer, farther]), "mean", 1, fleet.now)
+        ranked = place(view, [client], np.array([nearer, farther]), "mean", 1, fleet.now)
         return ranked[0]
 
     assert best().row == nearer
-    directory.traits[[client, nearer], records.WIDTH] = 0.1, 4
+    records.traits[[client, nearer], layout.WIDTH] = 0.1, 4
     assert best() == (farther, pytest.approx(61, rel=0.1))
 
 

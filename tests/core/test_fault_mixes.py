@@ -5,7 +5,6 @@ import random
 import numpy as np
 import pytest
 
-from dmfpeer.core.snapshot import restore, snapshot
 from tests.core.fleet import Fleet
 
 HOSTS, FAULT_TICKS, RECOVERY_TICKS = 10, 120, 90
@@ -33,7 +32,7 @@ class Stormy(Fleet):
         pairs = rng.choice([pairs, [pair[::-1] for pair in pairs], pairs + [pair[::-1] for pair in pairs]])
         match rng.choice(["kill", "leave", "freeze", "cut", "refuse", "block", "lose replies", "heal"]):
             case "kill":
-                self.saved |= {host: snapshot(self.peers[host], self.now) for host in some}
+                self.saved |= {host: self.peers[host].save(self.now) for host in some}
                 links.killed.update(some)
             case "leave" if self.runs(some[0]):
                 self.leave(some[0])
@@ -58,9 +57,9 @@ class Stormy(Fleet):
             faults.clear()
         for host in sorted(links.killed):
             peer = self.start(host, join=host)
-            peer.seeds.replace((config.host, config.port) for config in list(self.configs.values())[:3])
+            peer.set_seeds((config.host, config.port) for config in list(self.configs.values())[:3])
             if host in self.saved and self.rng.random() < 0.5:
-                restore(peer, self.saved.pop(host), self.now, 10)
+                peer.restore(self.saved.pop(host), self.now, 10)
 
     def can_gossip(self, host):
         links = self.links
@@ -72,7 +71,9 @@ class Stormy(Fleet):
 
     def is_right(self):
         return self.all_alive() and all(
-            len(self.nearest(host)) == HOSTS - 1 and self.errors(host).max() < 0.1 and not peer.problems()
+            len(self.nearest(host)) == HOSTS - 1
+            and self.errors(host).max() < 0.1
+            and not peer.view.status.problems()
             for host, peer in self.peers.items()
         )
 

@@ -6,29 +6,27 @@ import msgpack
 import numpy as np
 import pytest
 
-from dmfpeer.core import records
-from dmfpeer.core.answers import Answers
-from dmfpeer.core.cards import member_id
+from dmfpeer.core.columns import SELF
 from dmfpeer.core.config import PeerConfig
-from dmfpeer.core.directory import SELF
-from dmfpeer.core.orders import Contact, Probe
+from dmfpeer.core.members.cards import member_id
+from dmfpeer.core.orders import Contact, Frame, Probe
 from dmfpeer.core.peer import Peer
-from dmfpeer.core.snapshot import restore, snapshot
-from dmfpeer.core.status import Gauges
+from dmfpeer.core.query.gauges import Gauged
+from dmfpeer.core.records import layout
 from dmfpeer.core.wire import PeerError
 from dmfpeer.sim.links import Conditions
 from dmfpeer.sim.network import Mesh
-from tests.core.fleet import Fleet
+from tests.core.fleet import Fleet, own_card, own_record, parts
 
 
 def request_fields(fleet, sender, receiver):
     config = fleet.configs[receiver]
-    body = fleet.peers[sender].request(Contact(config.name, config.host, config.port), fleet.now)
+    body = parts(fleet.peers[sender]).messages.request(Contact.at(config.card(), light=False))
     return msgpack.unpackb(body)
 
 
 def serve(fleet, receiver, fields):
-    return fleet.peers[receiver].respond(msgpack.packb(fields), fields["sender"][1], fleet.now)
+    return parts(fleet.peers[receiver]).messages.respond(msgpack.packb(fields), fields["sender"][1])
 
 
 def probe_of(fleet, host):
@@ -40,13 +38,13 @@ def probe_of(fleet, host):
 def test_a_record_with_a_wild_number_is_refused_counted_and_never_passed_on(poison):
     fleet = Fleet(5).run(40)
     fields = request_fields(fleet, 1, 0)
-    batch = np.frombuffer(fields["records"], records.RECORD).copy()
+    batch = np.frombuffer(fields["records"], layout.RECORD).copy()
     batch["version"] += 1000
-    batch["numbers"][:, records.SCALE] = poison
+    batch["numbers"][:, layout.SCALE] = poison
     serve(fleet, 0, fields | {"records": batch.tobytes()})
     fleet.run(20)
-    assert fleet.peers[0].rejected["bad_record"] == len(batch)
-    assert all(peer.directory.version.max() < 1000 for peer in fleet.peers.values())
+    assert fleet.peers[0].view.status.rejected["bad_record"] == len(batch)
+    assert all(parts(peer).records.version.max() < 1000 for peer in fleet.peers.values())
     assert fleet.errors(2).max() < 0.05
 
 
@@ -83,28 +81,37 @@ def test_ten_thousand_zero_rtts_change_nothing():
         fleet.peers[0].probed(probe_of(fleet, 1), 0.0, fleet.now)
     with np.errstate(divide="raise", invalid="raise"):
         fleet.run(20)
-    assert fleet.peers[0].rejected["bad_rtt"] == 10_000
+    assert fleet.peers[0].view.status.rejected["bad_rtt"] == 10_000
     assert fleet.errors(0).max() < 0.01
 
 
 def restarted(fleet, host, saved, downtime_s=2.0):
     peer = fleet.start(host, join=host)
-    restore(peer, msgpack.unpackb(msgpack.packb(saved)), fleet.now, downtime_s)
+    peer.restore(msgpack.unpackb(msgpack.packb(saved)), fleet.now, downtime_s)
     return peer
 
 
 def test_good_saved_state_answers_at_once():
     fleet = Fleet(16).run(80)
     before = fleet.errors(0)
-    restarted(fleet, 0, snapshot(fleet.peers[0], fleet.now))
+    restarted(fleet, 0, fleet.peers[0].save(fleet.now))
     assert np.quantile(fleet.errors(0), 0.9) <= np.quantile(before, 0.9) + 0.01
     assert np.median(fleet.run(5).errors(0)) < 0.02
+
+
+def test_a_clean_stop_keeps_the_peers_own_vectors():
+    fleet = Fleet(8).run(60)
+    before = fleet.distance(0, 0, 1).predicted_ms
+    fleet.peers[0].leave(fleet.now)
+    restarted(fleet, 0, fleet.peers[0].save(fleet.now))
+    assert fleet.distance(0, 0, 1).predicted_ms == pytest.approx(before, rel=0.02)
+    fleet.until(fleet.all_alive, within=10)
 
 
 def test_plausible_but_wrong_saved_state_is_unlearned():
     fleet = Fleet(12).run(60)
     elsewhere = Fleet(fleet.links.truth_ms[::-1, ::-1]).run(200)
-    restarted(fleet, 0, snapshot(elsewhere.peers[0], elsewhere.now))
+    restarted(fleet, 0, elsewhere.peers[0].save(elsewhere.now))
     assert np.median(fleet.errors(0)) > 0.2
     fleet.run(120)
     assert all(np.quantile(fleet.errors(asked), 0.9) < 0.05 for asked in (0, 1))
@@ -112,8 +119,8 @@ def test_plausible_but_wrong_saved_state_is_unlearned():
 
 def test_old_saved_state_is_only_a_way_back_in():
     fleet = Fleet(6).run(40)
-    peer = restarted(fleet, 0, snapshot(fleet.peers[0], fleet.now), downtime_s=86_400)
-    assert peer.alone
+    peer = restarted(fleet, 0, fleet.peers[0].save(fleet.now), downtime_s=86_400)
+    assert peer.view.status.alone
     fleet.until(lambda: fleet.all_alive() and fleet.errors(0).max() < 0.05, within=60)
 
 
@@ -145,7 +152,7 @@ def test_answers_hold_still_under_jitter_and_self_is_zero():
         [[fleet.distance(0, *pair).rtt_ms for pair in pairs] for _ in range(10) if fleet.run(5)]
     )
     assert np.quantile(np.abs(series[1:] / series[:-1] - 1), 0.95) < 0.05  # the jitter's mean
-    assert fleet.distance(0, 3, 3)[:2] == ("self", 0)
+    assert fleet.distance(0, 3, 3)[:2] == (0, "self")
 
 
 def test_nearest_rarely_flips_between_equals_but_follows_a_real_change():
@@ -161,17 +168,18 @@ def test_nearest_rarely_flips_between_equals_but_follows_a_real_change():
 def test_an_hour_keeps_vectors_memory_and_error_bounded():
     fleet = Fleet(6, conditions=Conditions(jitter=0.03, spikes=0.02, loss=0.01)).run(300)
     peer = fleet.peers[0]
-    size, norm = len(msgpack.packb(snapshot(peer, fleet.now))), np.linalg.norm(peer.directory.vectors)
+    size, norm = len(msgpack.packb(peer.save(fleet.now))), np.linalg.norm(parts(peer).records.vectors)
     fleet.run(3300)
-    assert len(msgpack.packb(snapshot(peer, fleet.now))) < 1.1 * size
-    assert np.linalg.norm(peer.directory.vectors) < 1.5 * norm
+    assert len(msgpack.packb(peer.save(fleet.now))) < 1.1 * size
+    assert np.linalg.norm(parts(peer).records.vectors) < 1.5 * norm
     assert np.quantile(fleet.errors(0), 0.9) < 0.05
 
 
 class SkewedClocks(Fleet):
     def start(self, host, join=None, **changes):
+        self.now += 86_400 * host
         peer = super().start(host, join, **changes)
-        peer.heard_at += 86_400 * host
+        self.now -= 86_400 * host
 
         def skewed(method, place):
             return lambda *args: method(*args[:place], args[place] + 86_400 * host, *args[place + 1 :])
@@ -189,37 +197,29 @@ def test_clocks_that_differ_by_days_change_nothing():
 
 def load_with_members(count):
     """Probes, bytes and metric series of a settled peer whose other members are copies of one record."""
-    fleet = Fleet(2).run(30)
-    template = fleet.peers[1].directory.records[SELF : SELF + 1]
-    peers = [Peer(PeerConfig(f"m-{n}", f"127.1.0.{n + 1}"), 0.0, random.Random(n)) for n in range(2)]
-    for peer in peers:
-        for n in range(2, count):
-            peer.membership.merge(PeerConfig(f"m-{n}", f"127.2.{n >> 8}.{n & 255}").card(), news=False)
-    peer, other = peers
-    other.membership.merge(peer.identity.card, news=False)
-    rows = np.arange(1, count - 1)
-    batch = np.repeat(template, len(rows))
-    batch["id"] = peer.directory.ids[rows]
-    batch["numbers"][:, records.URGENT] = 0
-    peer.gossip.merge(batch.tobytes(), [], 0.0)
+    peer, other = (Peer(PeerConfig(f"m-{n}", f"127.1.0.{n + 1}"), 0.0, random.Random(n)) for n in range(2))
+    cards = [PeerConfig(f"m-{n}", f"127.2.{n >> 8}.{n & 255}").card() for n in range(2, count)]
+    peer.introduce(cards)
+    other.introduce([*cards, own_card(peer)])
+    inside, batch = parts(peer), np.repeat(own_record(Fleet(2).run(30).peers[1]), len(cards))
+    batch["id"] = [member_id(card.name) for card in cards]
+    batch["numbers"][:, layout.URGENT] = 0
+    inside.spreading.merge(batch.tobytes(), [], 0.0)
     probes = sent = 0
     for tick in range(500):
-        now = float(tick)
-        orders = peer.tick(now)
-        other.ticks = tick
+        orders = peer.tick(tick)
+        parts(other).context.tick = tick
         for probe in orders.probes:
-            peer.probed(probe, 50.0, now)
-        bodies = []
+            peer.probed(probe, 50.0, tick)
+        bodies = [inside.messages.request(call.contact) for call in orders.calls]
         for call in orders.calls:
-            bodies.append(call.frame.body or peer.request(call.contact, now))
-            row = peer.directory.row_of[member_id(call.contact.name)]
-            peer.watch.reached(row, now)
-            peer._calls.finished(row)
-        bodies.append(peer.respond(other.request(Contact("", "127.1.0.1", 7470), now), "127.1.0.2", now))
+            inside.calls.ended(call, None)
+        request = parts(other).messages.request(Contact("", "127.1.0.1", 7470))
+        bodies.append(inside.messages.respond(request, "127.1.0.2"))
         if tick >= 400:
             probes += len(orders.probes)
             sent += sum(map(len, bodies))
-    return probes, sent / 100, len(Gauges(Answers(peer), 64).read(500.0))
+    return probes, sent / 100, len(Gauged(peer.view, 64).rows(500.0))
 
 
 def test_load_is_the_same_with_500_and_10000_members():
@@ -245,16 +245,16 @@ class FaultyMembers(Fleet):
                 probe, rtt_ms * factors.setdefault(probe.name, 7 ** rng.uniform(-1, 1)), *rest
             )
         elif self.fault:
-            store, size = peer.directory.store, {"vectors": 1, "huge vectors": 50}[self.fault]
+            store, size = parts(peer).records.store, {"vectors": 1, "huge vectors": 50}[self.fault]
 
-            def store_garbage(rows, batch, now):
+            def store_garbage(rows, batch, *rest):
                 if SELF in rows:
                     batch["learned"] = rng.integers(-15_000, 15_000, batch["learned"].shape)
-                    batch["numbers"][:, records.SCALE] *= size
-                    batch["numbers"][:, records.FIRST_TRAIT + records.SPREAD] = 0.01
-                return store(rows, batch, now)
+                    batch["numbers"][:, layout.SCALE] *= size
+                    batch["numbers"][:, layout.FIRST_TRAIT + layout.SPREAD] = 0.01
+                return store(rows, batch, *rest)
 
-            peer.directory.store = store_garbage
+            parts(peer).records.store = store_garbage
         return peer
 
     def healthy_error(self, fault):
@@ -300,9 +300,14 @@ class TwoModels(Fleet):
                 fields |= {"model": "other", "records": b"?" * 77}
             return msgpack.packb(fields)
 
-        respond, accept = peer.respond, peer.accept
-        peer.respond = lambda body, *rest: respond(foreign(body), *rest)
-        peer.accept = lambda contact, body, now: accept(contact, foreign(body), now)
+        def translated(frame):
+            return (
+                frame._replace(body=foreign(frame.body)) if isinstance(frame, Frame) and frame.body else frame
+            )
+
+        serve, replied = peer.serve, peer.replied
+        peer.serve = lambda request, *rest: serve(translated(request), *rest)
+        peer.replied = lambda call, reply, now: replied(call, translated(reply), now)
         return peer
 
 

@@ -5,13 +5,13 @@ import random
 import msgspec
 import pytest
 
-from dmfpeer.core import records, wire
-from dmfpeer.core.cards import DEAD, LEFT, member_id
+from dmfpeer.core import wire
 from dmfpeer.core.config import PeerConfig
-from dmfpeer.core.directory import SELF
+from dmfpeer.core.members.cards import DEAD, LEFT, member_id
 from dmfpeer.core.orders import Contact
 from dmfpeer.core.peer import Peer
-from tests.core.fleet import Fleet
+from dmfpeer.core.records import layout
+from tests.core.fleet import Fleet, own_card, own_record, parts
 
 MEMBERS = 1000
 CONFIGS = [PeerConfig(f"m-{n}", f"127.1.{n >> 8}.{n & 255}") for n in range(1, MEMBERS + 1)]
@@ -22,33 +22,32 @@ def pair():
     """Two settled peers that hold the same cards."""
     peers = [Peer(config, 0.0, random.Random(0)) for config in CONFIGS[:2]]
     for peer in peers:
-        for config in CONFIGS:
-            if config is not peer.config:
-                peer.membership.merge(config.card(), news=False)
-        peer.ticks = 1000
+        peer.introduce([config.card() for config in CONFIGS])
+        parts(peer).context.tick = 1000
     return peers
 
 
 def exchange(caller, called, times):
     """Returns the requests. Only digests carry anything: news is taken out."""
-    contact, requests = Contact.at(called.identity.card, light=False), []
+    contact, requests = Contact.at(own_card(called), light=False), []
+    caller, called = parts(caller), parts(called)
+    called.spreading.news = lambda: ([], [])
     for _ in range(times):
-        called.gossip.tick()
-        called.membership._news.clear()
-        requests.append(caller.request(contact, 1.0))
-        caller.accept(contact, called.respond(requests[-1], caller.config.host, 1.0), 1.0)
+        called.spreading.tick()
+        requests.append(caller.messages.request(contact))
+        caller.messages.accept(contact, called.messages.respond(requests[-1], caller.identity.card.host))
     return [wire.decode(request) for request in requests]
 
 
 def give_record(peer, number, version):
-    record = Fleet(2).run(15).peers[0].directory.records[SELF : SELF + 1].copy()
+    record = own_record(Fleet(2).run(15).peers[0])
     record["id"], record["version"] = member_id(CONFIGS[number].name), version
-    record["numbers"][:, records.URGENT] = 0
-    peer.gossip.merge(record.tobytes(), [], 0.0)
+    record["numbers"][:, layout.URGENT] = 0
+    parts(peer).spreading.merge(record.tobytes(), [], 0.0)
 
 
 def row(peer, number):
-    return peer.directory.row_of[member_id(CONFIGS[number].name)]
+    return peer.view.resolve(CONFIGS[number].name)
 
 
 @pytest.mark.parametrize(("old", "new"), [(0, 5), (4, 5), (2**15 - 2, 2**15 + 3), (2**16 - 2, 2**16 + 3)])
@@ -59,7 +58,7 @@ def test_one_round_of_brief_digests_finds_a_newer_record(pair, old, new):
         give_record(called, number, new)
     requests = exchange(caller, called, 6)
     assert all(isinstance(request.digest.roster, int) for request in requests)
-    assert [caller.directory.version[row(caller, number)] for number in (100, 500, 900)] == [new] * 3
+    assert [parts(caller).records.version[row(caller, number)] for number in (100, 500, 900)] == [new] * 3
 
 
 @pytest.mark.parametrize(
@@ -68,17 +67,17 @@ def test_one_round_of_brief_digests_finds_a_newer_record(pair, old, new):
 def test_a_card_that_the_news_missed_is_repaired(pair, change):
     caller, called = pair
     card = msgspec.structs.replace(CONFIGS[500].card(), **change)
-    called.membership.merge(card)
+    parts(called).members.merge(card)
     exchange(caller, called, 10)
-    assert card in caller.directory.cards
+    assert card in caller.view.cards
     assert all(isinstance(request.digest.roster, int) for request in exchange(caller, called, 9)[3:])
 
 
 def test_a_dead_member_that_only_one_side_remembers_does_not_matter(pair):
     caller, called = pair
     gone = PeerConfig("gone", "127.2.0.1").card()
-    called.membership.merge(gone)
-    called.directory.set_card(called.directory.row_of[member_id("gone")], gone, DEAD)
+    parts(called).members.merge(gone)
+    parts(called).members.put(called.view.resolve("gone"), gone, news=False, state=DEAD)
     assert all(isinstance(request.digest.roster, int) for request in exchange(caller, called, 6))
 
 
@@ -89,4 +88,4 @@ def test_a_digest_of_the_wrong_length_is_refused(pair, change):
     (request,) = exchange(*pair, 1)
     request.digest = msgspec.structs.replace(request.digest, **change)
     with pytest.raises(wire.PeerError, match="wrong length"):
-        pair[1].respond(wire.encode(request), pair[0].config.host, 1.0)
+        parts(pair[1]).messages.respond(wire.encode(request), pair[0].config.host)

@@ -1,9 +1,8 @@
 import numpy as np
 import pytest
 
-from dmfpeer.core.answers import Answers
 from dmfpeer.datasets.world import synthetic_world
-from tests.core.fleet import Fleet
+from tests.core.fleet import Fleet, parts
 
 
 def test_a_slowed_host_is_followed_by_a_third_peer():
@@ -22,10 +21,9 @@ def test_a_slowed_pair_is_measured_for_a_third_peer():
 
 def test_scores_keep_coming_from_pairs_that_neither_end_trains_on():
     fleet = Fleet(16).run(100)
-    for peer in fleet.peers.values():
-        peer.scores.clear()
     fleet.run(100)
-    scores = [score for peer in fleet.peers.values() for score in peer.scores]
+    recent = [score for peer in fleet.peers.values() for score in parts(peer).accuracy.recent()]
+    scores = [score.relative_error for score in recent if score.tick > 100]
     assert len(scores) >= 16
     trained_on = np.abs(fleet.outcome().predicted_ms / np.maximum(fleet.links.truth_ms, 1e-9) - 1)
     assert np.median(scores) > 3 * np.median(trained_on)
@@ -65,7 +63,7 @@ def test_a_member_that_everyone_probes_still_sends_under_4_kb_a_tick():
     rtt_ms[0] = rtt_ms[:, 0] = 5  # nearest to all, so it stays among everyone's neighbors: ten probes a tick
     fleet = Fleet(rtt_ms, neighbors=4).run(30)
     for host in range(1, 40):
-        fleet.peers[host].neighbors.adopt(Answers(fleet.peers[host]).resolve("host-0"))
+        parts(fleet.peers[host]).neighbors.adopt(fleet.peers[host].view.resolve("host-0"))
     before = fleet.run(100).bytes_sent[0]
     assert (fleet.run(100).bytes_sent[0] - before) / 100 < 4000
 

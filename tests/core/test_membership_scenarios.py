@@ -6,14 +6,14 @@ import numpy as np
 import pytest
 
 from dmfpeer.core import limits
-from dmfpeer.core.membership import TOMBSTONE_TICKS
 from dmfpeer.core.orders import Contact
 from dmfpeer.sim.links import Conditions
-from tests.core.fleet import Fleet
+from dmfpeer.tuning import DEFAULT
+from tests.core.fleet import Fleet, own_card, parts
 
 
 def incarnations(fleet):
-    return [fleet.peers[host].identity.card.incarnation for host in fleet.running()]
+    return [own_card(fleet.peers[host]).incarnation for host in fleet.running()]
 
 
 def test_peers_that_know_one_address_become_a_cluster():
@@ -82,16 +82,18 @@ def test_loss_kills_nobody_and_a_timeout_is_never_an_rtt(loss):
     fleet.links._exchange_loss = 1 - (1 - loss) ** 2
     for _ in range(150):
         fleet.run(1)
-        assert not any((peer.directory.state == 2).any() for peer in fleet.peers.values())
-    for other, path in fleet.peers[0].samples.filters.items():
-        host = int(fleet.peers[0].directory.cards[other].name.removeprefix("host-"))
+        assert not any(peer.view.status.member_counts()["dead"] for peer in fleet.peers.values())
+    paths = parts(fleet.peers[0]).paths
+    for other in paths.measured():
+        path = paths[other].samples
+        host = int(fleet.peers[0].view.cards[other].name.removeprefix("host-"))
         assert path.window == pytest.approx([fleet.links.truth_ms[0, host]] * len(path.window))
 
 
 def test_halves_rejoin_unaided_after_a_partition_longer_than_every_expiry():
     fleet = Fleet(8).run(40)
     fleet.cut(range(4), range(4, 8))
-    fleet.run(TOMBSTONE_TICKS + 150)
+    fleet.run(DEFAULT.tombstone_ticks + 150)
     assert len(fleet.states(0)) == len(fleet.states(7)) == 4
     fleet.cut(range(4), range(4, 8), False)
     fleet.until(fleet.all_alive, within=40)
@@ -116,13 +118,15 @@ def test_a_name_that_returns_at_a_new_address_starts_afresh():
     fleet.links.truth_ms[1] *= 2
     fleet.links.truth_ms[:, 1] *= 2
     fleet.start(1, join=0, host="198.18.9.9")
-    fleet.until(lambda: all(peer.is_member_host("198.18.9.9") for peer in fleet.peers.values()), within=15)
+    fleet.until(
+        lambda: all(peer.view.is_member_host("198.18.9.9") for peer in fleet.peers.values()), within=15
+    )
     assert all(
         fleet.distance(asked, asked, 1).source != "measured" or fleet.errors(asked, [asked], [1]) < 0.01
         for asked in range(2, 10)
     )
     fleet.until(lambda: fleet.errors(0, [1], range(10)).max() < 0.1, within=40)
-    assert not fleet.peers[1].problems()
+    assert not fleet.peers[1].view.status.problems()
 
 
 def test_two_live_hosts_with_one_name_are_reported_and_do_not_flap():
@@ -132,12 +136,12 @@ def test_two_live_hosts_with_one_name_are_reported_and_do_not_flap():
     fleet.links.up[7] = True
     twin = fleet.start(7, join=0, name="HOST-1")
     fleet.run(20)
-    settled = fleet.peers[1].identity.card
+    settled = own_card(fleet.peers[1])
     fleet.run(100)
-    assert all(settled in peer.directory.cards for host, peer in fleet.peers.items() if host != 7)
-    assert all("name conflict" in "".join(peer.problems()) for peer in (twin, fleet.peers[1]))
+    assert all(settled in peer.view.cards for host, peer in fleet.peers.items() if host != 7)
+    assert all("name conflict" in "".join(peer.view.status.problems()) for peer in (twin, fleet.peers[1]))
     fleet.links.up[1] = False
-    fleet.until(lambda: twin.identity.card in fleet.peers[0].directory.cards, within=60)
+    fleet.until(lambda: own_card(twin) in fleet.peers[0].view.cards, within=60)
 
 
 def test_a_host_that_only_connects_outward_says_so_and_does_not_flap():
@@ -146,13 +150,13 @@ def test_a_host_that_only_connects_outward_says_so_and_does_not_flap():
     for host in range(8):
         fleet.start(host, join=0)
     fleet.run(60)
-    assert "--advertise" in "".join(fleet.peers[7].problems())
+    assert "--advertise" in "".join(fleet.peers[7].view.status.problems())
     before = incarnations(fleet)
     assert fleet.run(300).all_alive()
     assert incarnations(fleet) == before
     assert fleet.errors(0, [7], range(7)).max() < 0.1
     fleet.links.cut[:, 7] = False
-    fleet.until(lambda: not fleet.peers[7].problems(), within=20)
+    fleet.until(lambda: not fleet.peers[7].view.status.problems(), within=20)
 
 
 def test_a_host_that_only_connects_outward_is_missed_when_it_dies():
@@ -172,7 +176,7 @@ def test_a_rolling_restart_with_wiped_state_keeps_answering_and_new_records_win(
     fleet.run(40)
     assert fleet.all_alive()
     assert all(fleet.distance(0, host, 0).predicted_ms for host in range(1, 10))
-    assert fleet.now - fleet.peers[0].directory.published_at[:10].min() < 50
+    assert fleet.now - parts(fleet.peers[0]).records.published_at[:10].min() < 50
 
 
 def test_state_returns_to_its_size_after_every_peer_is_replaced_ten_times():
@@ -183,11 +187,11 @@ def test_state_returns_to_its_size_after_every_peer_is_replaced_ten_times():
                 host, join=0, name=f"generation-{generation}-{host}", host=f"198.19.{generation}.{host}"
             )
             fleet.run(4)
-    fleet.run(TOMBSTONE_TICKS + 200)
+    fleet.run(DEFAULT.tombstone_ticks + 200)
     peer = fleet.peers[0]
-    assert len(peer.directory) == 4
-    assert len(peer.samples.filters) == len(peer.neighbors.timeouts) == 3
-    assert not peer.watch.cut
+    assert len(peer.view.hosts()) == 4
+    assert len(parts(peer).paths.measured()) == len(parts(peer).neighbors.rows) == 3
+    assert not peer.view.status.cuts
 
 
 def test_a_firewall_between_two_of_three_clouds_drops_them_from_each_others_nearest():
@@ -199,23 +203,22 @@ def test_a_firewall_between_two_of_three_clouds_drops_them_from_each_others_near
     assert all(set(fleet.nearest(host)) == set(range(60)) - {host, *first} for host in second)
     assert fleet.all_alive()
     assert (
-        max(len(note.cuts) for note in fleet.peers[59].directory.notes.values()) <= 4 * limits.MAX_LISTED_CUTS
+        max(len(note.cuts) for note in parts(fleet.peers[59]).records.notes.values())
+        <= 4 * limits.MAX_LISTED_CUTS
     )
 
 
 def test_new_tags_reach_everyone():
     fleet = Fleet(12).run(10)
     fleet.peers[3].set_tags({"role": "db"})
-    card = fleet.peers[3].identity.card
-    fleet.until(lambda: all(card in peer.directory.cards for peer in fleet.peers.values()), within=8)
+    card = own_card(fleet.peers[3])
+    fleet.until(lambda: all(card in peer.view.cards for peer in fleet.peers.values()), within=8)
 
 
 def test_tags_changed_across_a_quick_restart_without_state_reach_everyone():
     fleet = Fleet(8).run(10)
     peer = fleet.start(3, join=0, tags={"role": "db"})
-    fleet.until(
-        lambda: all(peer.identity.card in other.directory.cards for other in fleet.peers.values()), 10
-    )
+    fleet.until(lambda: all(own_card(peer) in other.view.cards for other in fleet.peers.values()), 10)
 
 
 def test_a_peer_learns_its_address_from_the_first_exchange():
@@ -225,6 +228,7 @@ def test_a_peer_learns_its_address_from_the_first_exchange():
         for host in range(2)
     )
     contact = Contact("", "127.0.1.1", 7470)
-    joiner.accept(contact, seed.respond(joiner.request(contact, 0.0), "127.0.1.2", 0.0), 0.0)
-    assert {card.host for card in seed.directory.cards[:2]} == {"127.0.1.1", "127.0.1.2"}
-    assert seed.directory.cards[:2] == joiner.directory.cards[1::-1]
+    request = parts(joiner).messages.request(contact)
+    parts(joiner).messages.accept(contact, parts(seed).messages.respond(request, "127.0.1.2"))
+    assert {card.host for card in seed.view.cards[:2]} == {"127.0.1.1", "127.0.1.2"}
+    assert seed.view.cards[:2] == joiner.view.cards[1::-1]

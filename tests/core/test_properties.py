@@ -1,20 +1,17 @@
 """Properties that hold for any input: seeded, so that every run tries the same cases."""
 
 import random
-from collections import Counter
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dmfpeer.core.answers import SOURCES, Answers
-from dmfpeer.core.cards import ALIVE, DEAD, LEFT, Card, member_id
-from dmfpeer.core.directory import Directory
-from dmfpeer.core.membership import Membership
+from dmfpeer.core.config import PeerConfig
+from dmfpeer.core.members.cards import ALIVE, DEAD, LEFT, Card, member_id
 from dmfpeer.core.orders import TIMEOUT
-from dmfpeer.core.status import host_rows
-from tests.core.fleet import Fleet
+from dmfpeer.core.peer import Peer
+from tests.core.fleet import Fleet, own_card, parts
 
 cards = st.builds(
     lambda name, incarnation, state: Card(name, "127.0.0.2", 7000 + incarnation, incarnation, state),
@@ -25,14 +22,14 @@ cards = st.builds(
 
 
 def view_after(history):
-    membership = Membership(Directory(Card("me", "127.0.0.1", 1)), Counter())
+    inside = parts(Peer(PeerConfig("me", "127.0.0.1", 1), 0.0, random.Random(0)))
+    members = inside.members
     for card in [Card(name, "127.0.0.2", 7000) for name in "abc"] + history:
-        membership.merge(card)
-    for _ in range(10):
-        membership.tick(patience=1)
-    directory = membership.directory
-    assert membership.live == np.count_nonzero(directory.state < DEAD)
-    return [directory.cards[directory.row_of[member_id(name)]] for name in "abc"]
+        members.merge(card)
+    inside.context.tick += 10
+    inside.suspicion.tick()
+    assert members.live == np.count_nonzero(members.state < DEAD)
+    return [members.cards[members.row_of[member_id(name)]] for name in "abc"]
 
 
 @settings(derandomize=True, max_examples=150, deadline=None)
@@ -57,7 +54,7 @@ class UnrulyNetwork(Fleet):
             self.old.append((self.route(host, call.contact.host), call.frame.body, host))
             peer.replied(call, TIMEOUT, self.now)
             called, body, caller = self.rng.choice(self.old)
-            self.peers[called].respond(body, self.configs[caller].host, self.now)
+            parts(self.peers[called]).messages.respond(body, self.configs[caller].host)
         else:
             super().send(host, peer, call, connected)
 
@@ -72,8 +69,8 @@ def test_membership_and_answers_converge_after_loss_reordering_and_repetition(se
     fleet.unruly = False
 
     def agreed():
-        own = [peer.identity.card for peer in fleet.peers.values()]
-        return all(card in peer.directory.cards for peer in fleet.peers.values() for card in own)
+        own = [own_card(peer) for peer in fleet.peers.values()]
+        return all(card in peer.view.cards for peer in fleet.peers.values() for card in own)
 
     fleet.until(lambda: agreed() and all(fleet.errors(asked).max() < 0.1 for asked in range(8)), within=90)
 
@@ -85,16 +82,17 @@ def test_one_pair_and_many_pairs_get_the_same_answers(ticks):
     fleet.run(ticks // 2).links.up[7] = False
     fleet.run(ticks // 2)
     for asked in (0, 9):
-        answers, rows = Answers(fleet.peers[asked]), host_rows(fleet.peers[asked])
-        paired = answers.distances(np.repeat(rows, len(rows)), np.tile(rows, len(rows)), fleet.now)
+        view, now = fleet.peers[asked].view, fleet.now
+        rows = view.hosts()
+        paired = view.distances(np.repeat(rows, len(rows)), np.tile(rows, len(rows)), now)
         for first, a in enumerate(rows.tolist()):
-            from_one, rtts = answers.distances(a, rows, fleet.now), answers.rtts(a, rows, fleet.now)
+            from_one, ranked = view.distances(a, rows, now), view.distances(a, rows, now, interval=False)
+            assert ranked.rtt_ms == pytest.approx(from_one.rtt_ms, rel=2e-3, nan_ok=True)
             for second, b in enumerate(rows.tolist()):
-                source, *numbers = answers.distance(a, b, fleet.now)
-                expected = pytest.approx(np.array(numbers, float), rel=2e-3, abs=1e-3, nan_ok=True)
+                one = view.distance(a, b, now)
                 for many, place in ((from_one, second), (paired, first * len(rows) + second)):
-                    assert SOURCES[many.source[place]] == source
-                    columns = (many.rtt_ms, many.predicted_ms, many.low_ms, many.high_ms, many.age_s)
-                    assert [column[place] for column in columns] == expected
-                assert rtts[second] == pytest.approx(from_one.rtt_ms[second], rel=2e-3, nan_ok=True)
-                assert numbers[0] is None or numbers[2] <= numbers[0] <= numbers[3]
+                    assert many.source[place] == one.source
+                    assert [column[place] for column in many] == pytest.approx(
+                        one, rel=2e-3, abs=1e-3, nan_ok=True
+                    )
+                assert np.isnan(one.rtt_ms) or one.low_ms <= one.rtt_ms <= one.high_ms

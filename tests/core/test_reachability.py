@@ -5,14 +5,13 @@ import dataclasses
 import numpy as np
 import pytest
 
-from dmfpeer.core.cards import member_id
-from dmfpeer.core.membership import TOMBSTONE_TICKS
-from dmfpeer.core.snapshot import restore, snapshot
+from dmfpeer.core.members.cards import member_id
+from dmfpeer.tuning import DEFAULT
 from tests.core.fleet import Fleet
 
 
 def problems(fleet, host):
-    return "\n".join(fleet.peers[host].problems())
+    return "\n".join(fleet.peers[host].view.status.problems())
 
 
 def sources(fleet, asked, hosts):
@@ -86,7 +85,7 @@ def test_without_the_echo_a_ping_counts_only_if_exchanges_are_as_quick():
     fleet = Proxied(np.full((4, 4), 40.0)).run(5)
     for _ in range(80):
         assert fleet.run(1).distance(0, 0, 1).rtt_ms in (None, pytest.approx(40, rel=0.2))
-    assert fleet.distance(0, 0, 2)[:2] == ("measured", 40)
+    assert fleet.distance(0, 0, 2)[:2] == (40, "measured")
     assert "answered by something nearer" in problems(fleet, 0)
     assert not problems(fleet, 2)
 
@@ -100,7 +99,7 @@ def test_two_sites_that_advertise_private_addresses_are_told_to_set_advertise(pu
                 fleet.routes[host, fleet.configs[other].host] = None
         fleet.start(host, join=host // 4 * 4)
     fleet.routes[4, "192.0.2.1"] = 0
-    fleet.peers[4].seeds.replace([("192.0.2.1", 7470)])
+    fleet.peers[4].set_seeds([("192.0.2.1", 7470)])
     fleet.run(300)
     for _ in range(30):
         assert all("--advertise" in problems(fleet.run(1), host) for host in (1, 5))
@@ -124,20 +123,23 @@ def test_joining_through_a_load_balancer_that_first_leads_back_to_the_caller():
     fleet = Balanced([2, 2, 0])
     for host, join in enumerate([0, 0, 2]):
         fleet.start(host, join=join)
-    fleet.peers[2].seeds.replace([("192.0.2.1", 7470)])
+    fleet.peers[2].set_seeds([("192.0.2.1", 7470)])
     fleet.until(fleet.all_alive, within=15)
 
 
 @pytest.mark.parametrize("address", ["198.18.9.9", ""], ids=["given", "learned"])
-def test_a_machine_that_restarts_on_its_state_at_a_new_address_drops_its_measurements(address):
+@pytest.mark.parametrize("clean_stop", [False, True])
+def test_a_machine_that_restarts_on_its_state_at_a_new_address_drops_its_measurements(address, clean_stop):
     fleet = Fleet(10).run(80)
-    saved = snapshot(fleet.peers[1], fleet.now)
+    if clean_stop:
+        fleet.leave(1)
+    saved = fleet.peers[1].save(fleet.now)
     fleet.links.truth_ms[1] += 110
     fleet.links.truth_ms[:, 1] += 110
     peer = fleet.start(1, join=1, host="198.18.9.9")
     if not address:
         peer = fleet.peers[1] = type(peer)(dataclasses.replace(peer.config, host=""), fleet.now, fleet._rng)
-    restore(peer, saved, fleet.now, 5)
+    peer.restore(saved, fleet.now, 5)
     fleet.run(1)
     for tick in range(60):
         for asked in range(10) if tick > 8 else [1]:
@@ -148,7 +150,7 @@ def test_a_machine_that_restarts_on_its_state_at_a_new_address_drops_its_measure
 
 
 @pytest.mark.parametrize("away", ["frozen", "isolated"])
-@pytest.mark.parametrize("ticks", [TOMBSTONE_TICKS - 120, TOMBSTONE_TICKS + 15])
+@pytest.mark.parametrize("ticks", [DEFAULT.tombstone_ticks - 120, DEFAULT.tombstone_ticks + 15])
 def test_a_peer_that_was_long_away_brings_back_nobody_who_has_left(away, ticks):
     fleet = Fleet(4).run(20)
     fleet.links.up[0] = away != "frozen"

@@ -3,12 +3,13 @@
 import numpy as np
 import pytest
 
-from dmfpeer.core.answers import Answers
-from dmfpeer.core.directory import SELF
-from dmfpeer.core.predictions import predict, predict_all, predict_many
-from dmfpeer.core.sites import ANCHOR
+from dmfpeer.core.columns import SELF
+from dmfpeer.core.records.anchors import ANCHOR
+from dmfpeer.core.records.ends import Many
+from dmfpeer.core.records.predictions import predict
 from dmfpeer.datasets.world import synthetic_world
-from tests.core.fleet import Fleet
+from dmfpeer.tuning import DEFAULT
+from tests.core.fleet import Fleet, parts
 
 SITES, HOSTS_PER_SITE = 10, 8
 SITE = np.repeat(np.arange(SITES), HOSTS_PER_SITE)
@@ -27,27 +28,24 @@ def test_a_third_peer_answers_well_for_pairs_within_a_site(fleet):
 
 
 def test_the_hosts_of_a_site_agree_on_an_anchor(fleet):
-    anchors = np.array([fleet.peers[host].directory.links[SELF, ANCHOR] for host in range(len(SITE))])
+    anchors = np.array([parts(fleet.peers[host]).records.links[SELF, ANCHOR] for host in range(len(SITE))])
     # The anchor itself names another.
     assert np.median([len(set(anchors[site == SITE])) for site in range(SITES)]) == 2
 
 
 def test_no_prediction_is_slower_than_the_way_through_a_shared_anchor(fleet):
-    directory, resolve = fleet.peers[0].directory, Answers(fleet.peers[0]).resolve
+    records, resolve = parts(fleet.peers[0]).records, fleet.peers[0].view.resolve
     rows = [resolve(fleet.name(host)) for host in np.flatnonzero(SITE == 3)]
     a, b = next(
-        (a, b)
-        for a in rows
-        for b in rows
-        if a != b and directory.links[a, ANCHOR] == directory.links[b, ANCHOR]
+        (a, b) for a in rows for b in rows if a != b and records.links[a, ANCHOR] == records.links[b, ANCHOR]
     )
-    kept = directory.vectors[b].copy()
-    directory.vectors[b] = directory.vectors[SELF]  # as if at another site
-    one = predict(directory, a, b)
-    from_one = np.ravel(predict_many(directory, a, np.array([b])))
-    paired = np.ravel(predict_many(directory, np.array([a]), np.array([b])))
-    ranked_ms = predict_all(directory, a)[b]
-    directory.vectors[b] = kept
+    kept = records.vectors[b].copy()
+    records.vectors[b] = records.vectors[SELF]  # as if at another site
+    one = predict(records, DEFAULT, a, b)
+    from_one = np.ravel(predict(records, DEFAULT, a, np.array([b]), Many))
+    paired = np.ravel(predict(records, DEFAULT, np.array([a]), np.array([b]), Many))
+    ranked_ms = predict(records, DEFAULT, a, np.array([b]), Many, interval=False)[0][0]
+    records.vectors[b] = kept
 
     rtt_ms, low_ms, high_ms = one
     assert low_ms < 0.2 < 0.4 < rtt_ms < 0.8 < 20 < high_ms

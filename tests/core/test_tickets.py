@@ -1,4 +1,4 @@
-from dmfpeer.core.tickets import NO_TICKET, TICKET_LIFE_S, TicketOffice
+from dmfpeer.core.gossip.tickets import NO_TICKET, TICKET_LIFE_S, TicketOffice
 
 
 def test_a_ticket_is_good_once_for_a_while_and_only_where_it_was_issued():
@@ -12,7 +12,7 @@ def test_a_ticket_is_good_once_for_a_while_and_only_where_it_was_issued():
 
 
 def test_a_spent_ticket_stays_spent_when_the_table_overflows(monkeypatch):
-    monkeypatch.setattr("dmfpeer.core.tickets.MAX_SPENT_TICKETS", 10)
+    monkeypatch.setattr("dmfpeer.core.gossip.tickets.MAX_SPENT_TICKETS", 10)
     office = TicketOffice(b"this run", 0)
     tickets = [office.issue(second) for second in range(50)]
     assert all(office.redeem(ticket, 50) for ticket in tickets)

@@ -15,7 +15,7 @@ import time
 from prometheus_client.parser import text_string_to_metric_families
 
 from dmfpeer.client import Client
-from dmfpeer.daemon.keys import generate_key
+from dmfpeer.daemon.transport.keys import generate_key
 from dmfpeer.errors import DmfpeerError
 
 INTERVAL_S = 0.1
@@ -255,6 +255,11 @@ def wait_measured(*daemons):
     for daemon in daemons:
         others = [other.name for other in daemons if other is not daemon]
         until(lambda daemon=daemon, others=others: all(map(daemon.measured_ms, others)))
+
+
+def tuned(**values):
+    """Code for `patched` that changes the daemon's tuning."""
+    return f"from dmfpeer.tuning import DEFAULT\nvars(DEFAULT).update({values})"
 
 
 def patched(code):

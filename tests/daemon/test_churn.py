@@ -2,11 +2,11 @@
 
 import signal
 
-from tests.daemon.harness import patched, until
+from tests.daemon.harness import patched, tuned, until
 
 
 def test_scenario_17_series_and_descriptors_return_after_ten_replacements(mesh):
-    forgetful = patched("from dmfpeer.core import membership\nmembership.TOMBSTONE_TICKS = 20")
+    forgetful = patched(tuned(tombstone_ticks=20))
     a = mesh.start("a", "--interval=0.05", launcher=forgetful).wait_up()
 
     def series():

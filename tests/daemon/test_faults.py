@@ -2,7 +2,7 @@
 
 import signal
 
-from tests.daemon.harness import patched, until, wait_measured
+from tests.daemon.harness import patched, tuned, until, wait_measured
 
 
 def start_cluster(mesh, names, **options):
@@ -45,10 +45,7 @@ def test_an_isolated_daemon_says_so_and_does_not_blame_the_others(mesh, namespac
 
 
 def test_a_daemon_that_was_frozen_brings_back_nobody_who_has_left(mesh):
-    forgetful = patched(
-        "from dmfpeer.core import membership\n"
-        "membership.TOMBSTONE_TICKS, membership.OUT_OF_TOUCH_TICKS = 40, 30"
-    )
+    forgetful = patched(tuned(tombstone_ticks=40))
     a, frozen, gone = start_cluster(mesh, ["a", "frozen", "gone"], launcher=forgetful)
     frozen.process.send_signal(signal.SIGSTOP)
     gone.stop()

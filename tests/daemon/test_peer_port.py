@@ -7,12 +7,12 @@ import time
 
 import pytest
 
+from dmfpeer.core.gossip.tickets import NO_TICKET
 from dmfpeer.core.orders import Frame
-from dmfpeer.core.tickets import NO_TICKET
-from dmfpeer.daemon import sealing
-from dmfpeer.daemon.exchange import EXCHANGE_PATH, MAX_ENVELOPE_BYTES
 from dmfpeer.daemon.http.listener import MAX_CONNECTIONS
-from dmfpeer.daemon.keys import generate_key, read_keys
+from dmfpeer.daemon.transport import sealing
+from dmfpeer.daemon.transport.exchange import EXCHANGE_PATH, MAX_ENVELOPE_BYTES
+from dmfpeer.daemon.transport.keys import generate_key, read_keys
 from tests.daemon.harness import connect, patched, read_all, until, wait_measured
 from tests.daemon.relay import Relay
 

@@ -12,20 +12,20 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from dmfpeer.daemon import timing
 from dmfpeer.daemon.address import Address
 from dmfpeer.daemon.counters import Counters
-from dmfpeer.daemon.echo import Echo
-from dmfpeer.daemon.icmp import Pinger
-from dmfpeer.daemon.keys import Key, Keyring
+from dmfpeer.daemon.probe import timing
+from dmfpeer.daemon.probe.echo import Echo
+from dmfpeer.daemon.probe.icmp import Pinger
+from dmfpeer.daemon.probe.timing import Stopwatch
 from dmfpeer.daemon.sockets import bind, local_address
-from dmfpeer.daemon.timing import Stopwatch
+from dmfpeer.daemon.transport.keys import Key, Keyring
 from tests.daemon.harness import DMFPEER, patched, until, wait_measured
 from tests.daemon.relay import Relay
 
 NO_NET_RAW = ["setpriv", "--bounding-set=-net_raw", *DMFPEER]
 DROP_PINGS = "icmp type echo-request drop"
-IMPATIENT = "from dmfpeer.daemon import timing\ntiming.PROBE_TIMEOUT_S = 0.5\n"
+IMPATIENT = "from dmfpeer.daemon.probe import timing\ntiming.PROBE_TIMEOUT_S = 0.5\n"
 
 
 def with_stopwatch(test):

@@ -1,10 +1,10 @@
 import pytest
 
+from dmfpeer.core.gossip.tickets import NO_TICKET
 from dmfpeer.core.orders import Frame
-from dmfpeer.core.tickets import NO_TICKET
 from dmfpeer.core.wire import PeerError
-from dmfpeer.daemon.keys import Key
-from dmfpeer.daemon.sealing import REQUEST, reply_context, seal, unseal
+from dmfpeer.daemon.transport.keys import Key
+from dmfpeer.daemon.transport.sealing import REQUEST, reply_context, seal, unseal
 
 OLD, NEW = Key(b"o" * 32), Key(b"n" * 32)
 

@@ -6,8 +6,8 @@ import pytest
 
 from dmfpeer.daemon import textfile
 from dmfpeer.daemon.address import Address, parse_address
-from dmfpeer.daemon.keys import generate_key, read_keys
 from dmfpeer.daemon.settings import load_settings, misspelled_variables
+from dmfpeer.daemon.transport.keys import generate_key, read_keys
 from dmfpeer.errors import InputError
 from tests.daemon.harness import command, patched, until
 

@@ -104,7 +104,7 @@ def test_the_page_follows_a_mesh_through_joins_a_cut_and_deaths(page, namespace,
 def test_a_thousand_peers_can_be_seen_zoomed_picked_and_filtered(page, namespace, mesh):
     # The generated members delay only the UDP echo.
     namespace.firewall("input", "icmp type echo-request drop")
-    script = Path(__file__).parents[2] / "scripts/generated_cluster.py"
+    script = Path(__file__).parents[2] / "scripts/bench/generated_cluster.py"
     with subprocess.Popen([sys.executable, script, "999", mesh.key_file, "0.1"]) as crowd:
         try:
             daemon = mesh.start("daemon", "--join=127.1.0.1:7480", host="127.0.0.1", port=7470)

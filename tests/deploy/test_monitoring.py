@@ -77,8 +77,8 @@ def test_a_prometheus_without_targets_says_so(tmp_path):
 
 def test_the_alerts_of_a_dead_host_last_until_it_returns_and_a_stopped_one_has_none(tmp_path):
     forgets_on_signal = patched(
-        "import signal\nfrom dmfpeer.core import membership\n"
-        "signal.signal(signal.SIGUSR1, lambda *_: setattr(membership, 'TOMBSTONE_TICKS', 50))"
+        "import signal\nfrom dmfpeer.tuning import DEFAULT\n"
+        "signal.signal(signal.SIGUSR1, lambda *_: vars(DEFAULT).update(tombstone_ticks=50))"
     )
     with contextlib.closing(Mesh(tmp_path)) as mesh:
         flags = [f"--metrics={mesh.new_host()}:{mesh.new_port()}" for _ in range(3)]

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from dmfpeer.daemon import cpu
-from dmfpeer.daemon.keys import generate_key
+from dmfpeer.daemon.transport.keys import generate_key
 from tests.daemon.harness import command, until
 from tests.deploy.machine import booted
 

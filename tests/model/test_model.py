@@ -7,14 +7,18 @@ from dmfpeer.model.credibility import credibility
 from dmfpeer.model.filter import SampleFilter
 from dmfpeer.model.interval import represented
 from dmfpeer.model.update import Evidence, first_fit, improve
-from dmfpeer.model.vectors import MIRROR, RANK, from_learned, rtt_interval
+from dmfpeer.model.vectors import MIRROR, RANK, from_learned, predicted_rtt, rtt_interval
+from dmfpeer.tuning import DEFAULT
 
 
 def learn(rtt_ms, steps, seed=0):
     """Every host updates in turn against all the others. Returns their vectors."""
     hosts = len(rtt_ms)
     seeds = np.random.default_rng(seed).normal(size=(hosts, 2, RANK + 1))
-    fits = [first_fit(float(np.median(np.delete(rtt_ms[host], host))), seeds[host]) for host in range(hosts)]
+    fits = [
+        first_fit(float(np.median(np.delete(rtt_ms[host], host))), seeds[host], DEFAULT)
+        for host in range(hosts)
+    ]
     for _ in range(steps):
         for host in range(hosts):
             others = fits[:host] + fits[host + 1 :]
@@ -26,7 +30,7 @@ def learn(rtt_ms, steps, seed=0):
                 widths=np.array([fit.width for fit in others]),
                 drift=np.zeros(hosts - 1),
             )
-            fits[host] = improve(fits[host], evidence, seeds[host])
+            fits[host] = improve(fits[host], evidence, seeds[host], DEFAULT)
     return from_learned(np.array([fit.learned for fit in fits]))
 
 
@@ -79,12 +83,13 @@ def test_any_rtts_give_finite_vectors(hosts, exponents):
 @settings(derandomize=True, deadline=None)
 @given(st.floats(-1e4, 1e4), st.floats(0, 3e4), st.floats(1e-6, 1e9), st.floats(1e-4, 16))
 def test_an_interval_is_positive_and_holds_its_prediction(root, nearest_ms, typical, width):
-    rtt_ms, low_ms, high_ms = rtt_interval(root, nearest_ms, typical, width)
+    rtt_ms = predicted_rtt(root, nearest_ms)
+    low_ms, high_ms = rtt_interval(root, rtt_ms, typical, width)
     assert 0 < low_ms <= rtt_ms <= high_ms
 
 
 def filtered(samples_ms):
-    path = SampleFilter(samples_ms[0])
+    path = SampleFilter(samples_ms[0], DEFAULT)
     return [path.add(sample_ms) for sample_ms in samples_ms[1:]], path.rtt_ms
 
 

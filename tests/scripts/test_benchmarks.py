@@ -10,20 +10,28 @@ import pytest
 
 from tests.testbed.support import needs_namespaces
 
-SCRIPTS = Path(__file__).parents[2] / "scripts"
+BENCH = Path(__file__).parents[2] / "scripts" / "bench"
 
 
-def run(script, *arguments):
-    return subprocess.run([sys.executable, SCRIPTS / script, *arguments], capture_output=True, text=True)
+def run(*arguments):
+    return subprocess.run([sys.executable, BENCH, *arguments], capture_output=True, text=True)
 
 
 def test_the_fault_benchmark_and_the_soak_load():
-    for script in ("bench_faults.py", "soak.py"):
+    for script in ("faults", "soak"):
         assert "--peers" in run(script, "--help").stdout
 
 
+def test_the_accuracy_benchmark_takes_another_tuning():
+    usual, other = (
+        run("accuracy", "scale", "world:24", "--ticks=42", *more) for more in ([], ["--set=step=0.2"])
+    )
+    assert usual.returncode == other.returncode == 0, other.stderr
+    assert usual.stdout.splitlines()[2] != other.stdout.splitlines()[2]
+
+
 def test_a_missing_rival_is_named_before_anything_starts():
-    done = run("bench_rivals.py", "--systems", "consul", "--consul", "/nowhere/consul")
+    done = run("rivals", "--systems", "consul", "--consul", "/nowhere/consul")
     assert done.returncode == 2
     assert "/nowhere/consul is not installed" in done.stderr
 
@@ -31,8 +39,6 @@ def test_a_missing_rival_is_named_before_anything_starts():
 @needs_namespaces
 @pytest.mark.skipif(not (shutil.which("serf") and shutil.which("nft")), reason="needs serf and nftables")
 def test_the_side_by_side_run_counts_each_systems_bytes():
-    done = run(
-        "bench_rivals.py", "--peers=6", "--duration=8", "--kills=0", "--systems", "dmfpeer", "serf-lan"
-    )
+    done = run("rivals", "--peers=6", "--duration=8", "--kills=0", "--systems", "dmfpeer", "serf-lan")
     assert done.returncode == 0, done.stderr
     assert re.search(r"sent, median / most( \| [\d,]+ B/s / [1-9][\d,]* B/s){2}", done.stdout), done.stdout

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from changes import Changes, asymmetric, between_regions
 
 from dmfpeer.datasets.matrix import LatencyMatrix
 from dmfpeer.datasets.world import synthetic_world
@@ -7,7 +8,6 @@ from dmfpeer.sim.baselines.dmf import Dmf
 from dmfpeer.sim.baselines.least_squares import normal_equations, solve_non_negative
 from dmfpeer.sim.baselines.phoenix import reference_weights
 from dmfpeer.sim.baselines.vivaldi import Vivaldi
-from dmfpeer.sim.changes import Changes, asymmetric, between_regions
 from dmfpeer.sim.links import Conditions, Links
 from dmfpeer.sim.scores import score
 from dmfpeer.sim.simulation import ALGORITHMS, Simulation

@@ -3,9 +3,9 @@
 from statistics import fmean, geometric_mean
 
 import pytest
+from duel import Duel
 
 from dmfpeer.datasets.world import synthetic_world
-from dmfpeer.sim.duel import Duel
 from dmfpeer.sim.links import Conditions
 
 HOSTS = 80

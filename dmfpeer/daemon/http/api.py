@@ -6,7 +6,7 @@ from pathlib import Path
 
 from aiohttp import web
 
-from dmfpeer.core.answers import UnknownHost
+from dmfpeer.core.query.view import UnknownHost
 from dmfpeer.daemon import metrics
 from dmfpeer.daemon.address import is_ip, parse_address
 from dmfpeer.daemon.http.encoding import Pieces, encode
@@ -49,7 +49,7 @@ _PAGE_HEADERS = _TEXT_HEADERS | {
 class Api:
     def __init__(self, node: Node) -> None:
         self._node = node
-        self._routes = routes = Routes(node.answers)
+        self._routes = routes = Routes(node.view)
         self._json_routes: dict[str, Callable[[str], bytes | Pieces]] = {
             "/v1/distance": routes.distance,
             "/v1/nearest": routes.nearest,

@@ -4,145 +4,125 @@ import csv
 import io
 import ipaddress
 import re
-import time
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import msgspec
 import numpy as np
-from numpy.typing import NDArray
 
-from dmfpeer.core import status
-from dmfpeer.core.answers import SOURCES, UNKNOWN, Answers, Distances
-from dmfpeer.core.cards import FREE, LEFT, Card
-from dmfpeer.core.directory import SELF, Directory, Rows
+from dmfpeer.core.columns import SELF, Mask, Rows
+from dmfpeer.core.members.cards import LEFT, Card
+from dmfpeer.core.query.estimator import SOURCES, UNKNOWN, Answer
+from dmfpeer.core.query.view import View
+from dmfpeer.daemon import clock
 from dmfpeer.daemon.address import Address, parse_address
 from dmfpeer.daemon.http.encoding import Pieces, encode, encode_lazily
 from dmfpeer.datasets.cells import spreadsheet_text
 
-# Microseconds: finer than any measurement.
+# An answer is rounded to microseconds, which is finer than any measurement, and to tenths of a second.
 MS_DIGITS = 3
-AGE_DIGITS = 1
-_MS_STEPS, _AGE_STEPS = 10**MS_DIGITS, 10**AGE_DIGITS
+_STEPS = [10.0 if field.endswith("_s") else 10.0**MS_DIGITS for field in Answer._fields]
+_SOURCE_AT = Answer._fields.index("source")
 ROWS_A_PIECE = 256
 PAIRS_A_PIECE = 1024
 
 _SOURCE_NAMES = np.array(SOURCES, object)
 _SOURCE_LETTERS = np.array([ord("?" if name == "unknown" else name[0]) for name in SOURCES], np.uint8)
-_ESTIMATE_FIELDS = ("rtt_ms", "source", "predicted_ms", "low_ms", "high_ms", "age_s")
+_Pair = msgspec.defstruct("Pair", ["origin", "to", *Answer._fields], rename={"origin": "from"}, gc=False)
 
 
-class Pair(msgspec.Struct, gc=False, rename={"origin": "from"}):
-    origin: str
-    to: str
-    rtt_ms: float | None
-    source: str
-    predicted_ms: float | None
-    low_ms: float | None
-    high_ms: float | None
-    age_s: float | None
+def ms(value: float) -> float:
+    return round(value, MS_DIGITS)
 
 
-def ms(value: float | None) -> float | None:
+def distance(view: View, a: int, b: int) -> bytes:
+    found, cards = view.distance(a, b, clock.now()), view.cards
     # round(value, digits) goes through decimal text, and takes five times as long.
-    return value and round(value * _MS_STEPS) / _MS_STEPS
-
-
-def host(card: Card) -> dict[str, Any]:
-    return {"name": card.name, "address": card.address if card.host else None, "tags": card.tags}
-
-
-def distance(answers: Answers, a: int, b: int) -> bytes:
-    source, rtt_ms, predicted_ms, low_ms, high_ms, age_s = answers.distance(a, b, time.monotonic())
-    cards = answers.directory.cards
-    age_s = age_s and round(age_s * _AGE_STEPS) / _AGE_STEPS
-    return encode(
-        Pair(
-            cards[a].name, cards[b].name, ms(rtt_ms), source, ms(predicted_ms), ms(low_ms), ms(high_ms), age_s
-        )
-    )
+    values: list[Any] = [(value * steps + 0.5) // 1 / steps for value, steps in zip(found, _STEPS)]  # noqa: B905
+    values[_SOURCE_AT] = SOURCES[found.source]
+    return encode(_Pair(cards[a].name, cards[b].name, *values))
 
 
 class Hosts:
     """Rows fixed for the length of an answer, during which a row may pass to another host."""
 
-    def __init__(self, directory: Directory, rows: Rows) -> None:
+    def __init__(self, view: View, rows: Rows) -> None:
         self.rows = rows
-        self.names = [directory.cards[row].name for row in rows.tolist()]
-        self._directory = directory
-        self._ids = directory.ids[rows]
+        self.names = [view.cards[row].name for row in rows.tolist()]
+        self._view, self._ids = view, view.ids(rows)
 
-    def gone(self) -> NDArray[np.bool_]:
-        mask: NDArray[np.bool_] = self._directory.ids[self.rows] != self._ids
+    def gone(self, part: slice = slice(None)) -> Mask:
+        mask: Mask = self._view.ids(self.rows[part]) != self._ids[part]
         return mask
 
 
-def distances(answers: Answers, hosts: Hosts, pairs: Rows) -> Pieces:
+def distances(view: View, hosts: Hosts, pairs: Rows) -> Pieces:
     """`pairs` has two columns of places in `hosts`."""
     names = np.array(hosts.names, object)
 
-    def piece(part: slice) -> list[Pair]:
+    def piece(part: slice) -> list[msgspec.Struct]:
         a, b = pairs[part].T
         gone = hosts.gone()
-        found = _blanked(answers.distances(hosts.rows[a], hosts.rows[b], time.monotonic()), gone[a] | gone[b])
-        return list(map(Pair, names[a].tolist(), names[b].tolist(), *_columns(found)))
+        found = _blanked(view.distances(hosts.rows[a], hosts.rows[b], clock.now()), gone[a] | gone[b])
+        return list(map(_Pair, names[a].tolist(), names[b].tolist(), *_columns(found)))
 
     return encode_lazily({"distances": map(piece, _parts(len(pairs), PAIRS_A_PIECE))})
 
 
-def nearest(origin: Card, cards: list[Card], found: Distances) -> Pieces:
-    def piece(part: slice) -> list[dict[str, Any]]:
-        return _with_estimates(map(host, cards[part]), _columns(found, part))
-
-    return encode_lazily({"from": origin.name, "peers": map(piece, _parts(len(cards), ROWS_A_PIECE))})
-
-
-def peers(answers: Answers, tags: dict[str, str]) -> Pieces:
-    directory = answers.directory
-    ordered = by_name(directory, status.host_rows(answers.peer))
+def nearest(view: View, origin: int, rows: Rows, found: Answer) -> Pieces:
+    cards = [view.cards[row] for row in rows.tolist()]
 
     def piece(part: slice) -> list[dict[str, Any]]:
-        now, rows = time.monotonic(), ordered[part]
-        rows = rows[directory.state[rows] != FREE]
-        if tags:
-            rows = rows[[tags.items() <= directory.cards[row].tags.items() for row in rows.tolist()]]
-        entries = (status.describe(answers.peer, row, now) for row in rows.tolist())
-        return _with_estimates(entries, _columns(answers.distances(SELF, rows, now)))
+        return _with_answers(map(Card.summary, cards[part]), found, part)
 
-    return encode_lazily({"peers": map(piece, _parts(len(ordered), ROWS_A_PIECE))})
+    return encode_lazily(
+        {"from": view.cards[origin].name, "peers": map(piece, _parts(len(rows), ROWS_A_PIECE))}
+    )
 
 
-def matrix_json(answers: Answers, hosts: Hosts, with_predicted: bool) -> Pieces:
+def peers(view: View, tags: dict[str, str]) -> Pieces:
+    rows = [row for row in view.hosts().tolist() if not tags or tags.items() <= view.cards[row].tags.items()]
+    hosts = Hosts(view, by_name(view, np.array(rows, np.intp)))
+
+    def piece(part: slice) -> list[dict[str, Any]]:
+        now, rows = clock.now(), hosts.rows[part][~hosts.gone(part)]
+        entries = (view.cards[row].summary() | view.status.of_host(row, now) for row in rows.tolist())
+        return _with_answers(entries, view.distances(SELF, rows, now))
+
+    return encode_lazily({"peers": map(piece, _parts(len(rows), ROWS_A_PIECE))})
+
+
+def matrix_json(view: View, hosts: Hosts, with_predicted: bool) -> Pieces:
     sources: list[list[str]] = []  # filled as the RTTs are sent, and sent after them
 
-    def best(found: Distances) -> list[list[float]]:
+    def best(found: Answer) -> list[list[float]]:
         sources.append([_SOURCE_LETTERS[found.source].tobytes().decode()])
         return [found.rtt_ms.round(MS_DIGITS).tolist()]
 
     matrix = {
         "names": hosts.names,
-        "rtt_ms": map(best, _matrix_rows(answers, hosts)),
+        "rtt_ms": map(best, _matrix_rows(view, hosts)),
         "sources": iter(sources),
     }
     if with_predicted:
         matrix["predicted_ms"] = (
-            [f.predicted_ms.round(MS_DIGITS).tolist()] for f in _matrix_rows(answers, hosts)
+            [f.predicted_ms.round(MS_DIGITS).tolist()] for f in _matrix_rows(view, hosts)
         )
     return encode_lazily(matrix)
 
 
-def matrix_csv(answers: Answers, hosts: Hosts) -> Pieces:
+def matrix_csv(view: View, hosts: Hosts) -> Pieces:
     yield _csv_cells(["rtt_ms", *hosts.names]) + b"\n"
-    for name, found in zip(hosts.names, _matrix_rows(answers, hosts), strict=True):
+    for name, found in zip(hosts.names, _matrix_rows(view, hosts), strict=True):
         # A JSON array of numbers is a CSV row in brackets, and msgspec writes it far faster than csv does.
         numbers = encode(found.rtt_ms.round(MS_DIGITS).tolist())[1:-1].replace(b"null", b"")
         yield _csv_cells([name]) + b"," + numbers + b"\n"
 
 
-def service_discovery(directory: Directory) -> Pieces:
+def service_discovery(view: View) -> Pieces:
     """Dead members stay listed, so that Prometheus reports them down; those that left do not."""
-    rows = np.flatnonzero(directory.state < LEFT).tolist()
-    cards = [(directory.cards[row], row == SELF) for row in rows if directory.cards[row].metrics]
+    rows = view.hosts(range(LEFT)).tolist()
+    cards = [(view.cards[row], row == SELF) for row in rows if view.cards[row].metrics]
 
     def piece(part: slice) -> list[dict[str, Any]]:
         return [group for card, own in cards[part] if (group := _target_group(card, own))]
@@ -150,8 +130,8 @@ def service_discovery(directory: Directory) -> Pieces:
     return encode_lazily(map(piece, _parts(len(cards), ROWS_A_PIECE // 2)))
 
 
-def by_name(directory: Directory, rows: Rows) -> Rows:
-    cards = directory.cards
+def by_name(view: View, rows: Rows) -> Rows:
+    cards = view.cards
     return np.array(sorted(rows.tolist(), key=lambda row: cards[row].name.lower()), np.intp)
 
 
@@ -177,31 +157,31 @@ def _is_loopback(ip: str) -> bool:
     return ipaddress.ip_address(ip).is_loopback
 
 
-def _matrix_rows(answers: Answers, hosts: Hosts) -> Iterator[Distances]:
+def _matrix_rows(view: View, hosts: Hosts) -> Iterator[Answer]:
     for place, row in enumerate(hosts.rows.tolist()):
         gone = hosts.gone()
-        yield _blanked(answers.distances(row, hosts.rows, time.monotonic()), gone | gone[place])
+        yield _blanked(view.distances(row, hosts.rows, clock.now(), interval=False), gone | gone[place])
 
 
-def _blanked(found: Distances, gone: NDArray[np.bool_]) -> Distances:
-    if gone.any():
-        found.source[gone] = UNKNOWN
-        for column in (found.rtt_ms, found.predicted_ms, found.low_ms, found.high_ms, found.age_s):
-            column[gone] = np.nan
-    return found
+def _blanked(found: Answer, gone: Mask) -> Answer:
+    if not gone.any():
+        return found
+    blank = Answer(*(np.where(gone, np.nan, column) for column in found))
+    return blank._replace(source=np.where(gone, UNKNOWN, found.source))
 
 
-def _columns(found: Distances, part: slice = slice(None)) -> list[list[Any]]:
-    """In the order of _ESTIMATE_FIELDS."""
-    times = np.array([found.rtt_ms[part], found.predicted_ms[part], found.low_ms[part], found.high_ms[part]])
-    rtt_ms, *model = times.round(MS_DIGITS).tolist()
-    sources = _SOURCE_NAMES[found.source[part]].tolist()
-    return [rtt_ms, sources, *model, found.age_s[part].round(AGE_DIGITS).tolist()]
+def _columns(found: Answer, places: slice = slice(None)) -> list[list[Any]]:
+    steps = np.array(_STEPS)[:, None]
+    columns: list[list[Any]] = (np.rint(np.array(found)[:, places] * steps) / steps).tolist()
+    columns[_SOURCE_AT] = _SOURCE_NAMES[found.source[places]].tolist()
+    return columns
 
 
-def _with_estimates(entries: Iterable[dict[str, Any]], columns: list[list[Any]]) -> list[dict[str, Any]]:
+def _with_answers(
+    entries: Iterable[dict[str, Any]], found: Answer, places: slice = slice(None)
+) -> list[dict[str, Any]]:
     filled = list(entries)
-    for field, column in zip(_ESTIMATE_FIELDS, columns, strict=True):
+    for field, column in zip(Answer._fields, _columns(found, places), strict=True):
         for entry, value in zip(filled, column, strict=True):
             entry[field] = value
     return filled

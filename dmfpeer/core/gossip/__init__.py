@@ -1,0 +1,1 @@
+"""Talking to other peers: whom to call, the exchange, and what its messages carry."""

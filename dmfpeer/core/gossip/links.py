@@ -1,0 +1,34 @@
+"""Which few of its measurements a member publishes, so that third peers need not predict those pairs."""
+
+import numpy as np
+
+from dmfpeer.core.columns import Rows
+from dmfpeer.core.records.anchors import ANCHOR
+from dmfpeer.core.records.layout import LINKS, MISFIT_LINKS, NEAR_LINKS
+from dmfpeer.model.vectors import MIRROR, Floats, Vectors
+
+
+def misfit(rtt_ms: Floats, root: Vectors) -> Floats:
+    share: Floats = np.abs(root / np.sqrt(rtt_ms) - 1)
+    return share
+
+
+def choose_links(rtt_ms: Floats, root: Vectors, others: Vectors, anchor: int | None = None) -> Rows:
+    """Places among the measured paths, given the predicted root and the far end's vectors for each.
+
+    First come the nearest peers, the anchor among them, then the paths that the vectors explain worst. The
+    rest are badly predicted paths to central members, because placements and detours choose among those.
+    """
+    order = rtt_ms.argsort()
+    if anchor is not None:
+        # If it is the nearest peer too, it stands in both places.
+        later = order[ANCHOR:]
+        order = np.concatenate([order[:ANCHOR], [anchor], later[later != anchor]])
+    near, rest = order[:NEAR_LINKS], order[NEAR_LINKS:]
+    errors = misfit(rtt_ms, root)
+    rest = rest[(-errors[rest]).argsort()]
+    worst, rest = rest[:MISFIT_LINKS], rest[MISFIT_LINKS:]
+    everyone = (errors < 0.5) @ others  # but for the faulty
+    rest = rest[(others @ everyone.take(MIRROR))[rest].argsort()]
+    gain = np.abs(np.square(root) - rtt_ms)[rest] / (np.arange(len(rest)) + len(rest) / 20)
+    return np.concatenate([near, worst, rest[(-gain).argsort()]])[:LINKS]

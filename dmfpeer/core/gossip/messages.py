@@ -1,0 +1,156 @@
+"""What the two sides of an exchange say, and what each makes of the other's message."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import msgspec
+
+from dmfpeer.core import wire
+from dmfpeer.core.columns import SELF
+from dmfpeer.core.context import Context
+from dmfpeer.core.gossip.calls import Calls
+from dmfpeer.core.gossip.publishing import Publisher
+from dmfpeer.core.gossip.spreading import Owed, Spreading
+from dmfpeer.core.learning.pace import Pace
+from dmfpeer.core.members.cards import ALIVE, member_id
+from dmfpeer.core.members.identity import Identity
+from dmfpeer.core.members.suspicion import Suspicion
+from dmfpeer.core.members.table import Members
+from dmfpeer.core.orders import Contact, Failure
+from dmfpeer.core.paths.probing import Probing
+from dmfpeer.core.paths.table import Paths
+from dmfpeer.core.records.table import Records
+from dmfpeer.core.wire import Held, Message, PeerError
+from dmfpeer.model.vectors import MODEL_ID
+
+# A message with this many cards is a page of a newcomer's first sync, which is no news to anyone else.
+PAGE_CARDS = 32
+_YIELDING = "another host holds this peer's name"
+
+
+@dataclass(frozen=True)
+class Messages:
+    context: Context
+    members: Members
+    identity: Identity
+    suspicion: Suspicion
+    records: Records
+    paths: Paths
+    probing: Probing
+    pace: Pace
+    calls: Calls
+    spreading: Spreading
+    publisher: Publisher
+
+    def request(self, contact: Contact) -> bytes:
+        row = self.members.find(contact.name, contact.host, contact.port)
+        introduce = row is None or self.paths[row].introduced != self.identity.card.incarnation
+        message = self._compose(row, contact.host, introduce, [] if contact.light else [SELF])
+        message.call_me, message.told = self.identity.wants_call, contact.told
+        if row is not None:
+            message.doubts = self.suspicion.doubts_for(row)
+        if not contact.light:
+            message.digest = self.spreading.digest(self.pace.eager)
+        return wire.encode(message)
+
+    def respond(self, body: bytes, source_host: str) -> bytes:
+        """Raises PeerError."""
+        request, identity = wire.decode(body), self.identity
+        if self.members.is_self(request.sender.name):
+            if request.sender.boot != identity.boot:
+                identity.meet_twin(request.sender, source_host, deciding=True)
+            return wire.encode(Message(wire.WIRE_VERSION, MODEL_ID, identity.sender(), Held(source_host)))
+        if identity.yielding:
+            raise PeerError("conflict", _YIELDING)
+        identity.was_called(request.you.host)
+        self.spreading.was_called()
+        row, held = self._absorb(request, source_host)
+        if row is not None:
+            self.paths.heard(row)
+            self.suspicion.asked(request.doubts)
+            if request.told and held.id:
+                self.probing.take_told(row, request.told)
+            if request.call_me:
+                self.calls.call_back(row)
+
+        owed = (
+            self.spreading.owed(request.digest, request.model == MODEL_ID) if request.digest else Owed([], [])
+        )
+        own = [SELF] if request.digest and held.version != self.publisher.version else []
+        caller = self.members.row_of.get(member_id(request.sender.name))
+        reply = self._compose(
+            caller, source_host, held.incarnation != identity.card.incarnation, own + owed.rows
+        )
+        reply.cards += owed.cards
+        if row is None and caller is not None:
+            reply.cards.append(self.members.cards[caller])  # its name is held from another address
+        reply.more, reply.differs, reply.busy = owed.more, owed.differs, self.spreading.busy
+        return wire.encode(reply)
+
+    def accept(self, contact: Contact, body: bytes) -> Failure | None:
+        """Take the reply to a request. Raises PeerError."""
+        reply, identity = wire.decode(body), self.identity
+        if self.members.is_self(reply.sender.name):
+            if reply.sender.boot == identity.boot:
+                return Failure("self", "that address leads back to this peer")
+            identity.meet_twin(reply.sender, contact.host, deciding=False)
+            return None
+        if identity.yielding:
+            return Failure("error", _YIELDING)
+        identity.called_out(reply.you.host)
+        row, _ = self._absorb(reply, contact.host, reply.busy)
+        if not contact.light:
+            self.spreading.digest_answered(reply)
+        if row is not None and row == self.members.find(reply.sender.name, contact.host, contact.port):
+            outage = self.paths[row].outage
+            self.suspicion.reached(row, outage.failures if outage else 0)
+            self.paths.reset_outage(row)
+        elif row is not None:
+            self.paths.heard(row)  # at another address than its own, which proves nothing of that one
+        if contact.name and member_id(contact.name) != member_id(reply.sender.name):
+            return Failure("error", f"{reply.sender.name!r} answers there")
+        return None
+
+    def _compose(self, row: int | None, host: str, introduce: bool, wanted: Sequence[int]) -> Message:
+        """What requests and replies share. `row` is the other side's, and `wanted` are rows of records."""
+        members, identity = self.members, self.identity
+        you = Held(host)
+        cards, urgent = self.spreading.news()
+        if row is not None:
+            card = members.cards[row]
+            you = Held(host, members.ids.item(row), card.incarnation, self.records.version.item(row))
+            if card.state != ALIVE:
+                cards.append(card)  # it must hear the charge to answer it
+        if introduce and not identity.yielding and identity.card not in cards:
+            cards.append(identity.card)
+        message = Message(wire.WIRE_VERSION, MODEL_ID, identity.sender(), you, cards)
+        rows = dict.fromkeys([*urgent, *wanted])
+        if identity.yielding or not self.records.version[SELF]:
+            rows.pop(SELF, None)
+        if rows:
+            message.records, message.notes = self.records.export(list(rows))
+        return message
+
+    def _absorb(self, message: Message, host: str, busy: bool = False) -> tuple[int | None, Held]:
+        """Returns the sender's row, if it is the member of that name, and what it holds of this peer."""
+        members, sender = self.members, message.sender
+        for card in message.cards:
+            if members.is_self(card.name):
+                self.identity.hear(card)
+            elif not card.host and card.name == sender.name:
+                members.merge(msgspec.structs.replace(card, host=host))
+            else:
+                members.merge(card, news=len(message.cards) < PAGE_CARDS)
+        row = members.find(sender.name, sender.host or host, sender.port)
+        held = message.you if message.you.id == members.ids.item(SELF) else Held("")
+        self.suspicion.heard(row)
+        if row is not None:
+            self.paths.answered(row, held.incarnation, busy)
+            self.publisher.continue_from(held.version)
+            if message.model != MODEL_ID:
+                self.context.rejected["other_model"] += 1
+            elif message.records:
+                self.publisher.continue_from(
+                    self.spreading.merge(message.records, message.notes, self.context.now)
+                )
+        return row, held

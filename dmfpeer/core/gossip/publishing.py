@@ -1,0 +1,127 @@
+"""This peer's own record: published after a real change, and otherwise as a heartbeat."""
+
+import math
+
+import numpy as np
+
+from dmfpeer.core import limits
+from dmfpeer.core.columns import SELF, Rows
+from dmfpeer.core.context import Context
+from dmfpeer.core.gossip.links import choose_links, misfit
+from dmfpeer.core.members.cards import ALIVE, SUSPECT, target_id
+from dmfpeer.core.members.table import Members
+from dmfpeer.core.paths.table import OUTGOING, Paths
+from dmfpeer.core.records import layout
+from dmfpeer.core.records.anchors import ANCHOR, choose_anchor
+from dmfpeer.core.records.table import Records
+from dmfpeer.core.wire import Note
+from dmfpeer.model.loss import residual_unit
+from dmfpeer.model.update import Fit
+from dmfpeer.model.vectors import Floats
+
+
+class Publisher:
+    def __init__(self, context: Context, members: Members, records: Records, paths: Paths) -> None:
+        self.version = 0
+        self._context, self._tuning = context, context.config.tuning
+        self._members, self._records, self._paths = members, records, paths
+        self._published = records.vectors[SELF].copy()
+        self._published_tick = -math.inf
+        self._urgent_until = self._tuning.urgent_ticks
+        self._has_news = False
+
+    def continue_from(self, version: int) -> None:
+        """Others hold this version of this peer's record. If it is from a former life, go past it."""
+        if version > self.version:
+            self.version, self._published_tick = version, -math.inf
+
+    def hurry(self) -> None:
+        """Something has happened that others should not wait for."""
+        self._has_news, self._urgent_until = True, self._context.tick + self._tuning.urgent_ticks
+
+    def consider(self, fit: Fit, trained: bool) -> None:
+        """After an update. A version rises by the size of the change, so that digests show who lacks most."""
+        records, paths, tuning = self._records, self._paths, self._tuning
+        rows = paths.measured()
+        steady = paths.measured_at[rows] >= np.maximum(records.steady_since[rows], records.steady_since[SELF])
+        rows = rows[steady & (self._members.state[rows] <= SUSPECT)]
+        rtt_ms = paths.rtt_ms[rows, OUTGOING].astype(np.float64)
+        others = records.vectors.take(rows, axis=0)
+        root = others @ records.mirror(records.vectors[SELF])
+        anchor = choose_anchor(self._members, records, rows, rtt_ms, fit.typical_ms, tuning)
+        links, note = choose_links(rtt_ms, root, others, anchor), self._note()
+
+        moved = (root - others @ records.mirror(self._published)) / residual_unit(rtt_ms, fit.typical_ms)
+        change = math.sqrt(moved @ moved / max(len(rows), 1)) / (tuning.publish_share * fit.spread)
+        if self._has_news or trained != records.trained[SELF] or self._targets_changed(note):
+            change = tuning.largest_version_step
+        elif self._context.tick >= self._published_tick + tuning.heartbeat_ticks(self._members.live):
+            change = max(change, 1)
+        elif change < 1 and self._links_changed(rows[links], misfit(rtt_ms[links], root[links])):
+            change = 2
+        if change >= 1:
+            self.version = min(
+                self.version + int(min(change, tuning.largest_version_step)), layout.MAX_VERSION
+            )
+            self._publish(fit, trained, rows[links], note)
+
+    def _publish(self, fit: Fit, trained: bool, links: Rows, note: Note | None) -> None:
+        members, records, paths, now = self._members, self._records, self._paths, self._context.now
+        numbers = np.zeros(layout.LINK_AGE + layout.LINKS)
+        numbers[layout.STEADY] = now - records.steady_since[SELF]
+        numbers[layout.URGENT] = self._context.tick < self._urgent_until
+        numbers[layout.FIRST_TRAIT : layout.LINK_RTT] = (
+            fit.typical_ms,
+            fit.spread,
+            fit.deviation,
+            trained * fit.width,
+        )
+        numbers[layout.LINK_RTT :][: len(links)] = paths.rtt_ms[links, OUTGOING]
+        numbers[layout.LINK_AGE :][: len(links)] = now - paths.measured_at[links]
+        record = layout.pack(
+            members.ids.item(SELF), self.version, members.short_ids[links], numbers, fit.learned
+        )
+        records.store(np.array([SELF]), record, [note] if note else [], now)
+        self._published, self._published_tick = records.vectors[SELF].copy(), self._context.tick
+        self._has_news = False
+
+    def _differ(self, old_ms: float, new_ms: float) -> bool:
+        return abs(new_ms - old_ms) > self._tuning.reported_share * old_ms + self._tuning.surprise_floor_ms
+
+    def _links_changed(self, links: Rows, misfits: Floats) -> bool:
+        """Whether others would now answer a pair wrongly, or miss this peer's nearest or its anchor."""
+        records, short_ids = self._records, self._members.short_ids
+        published = dict(
+            zip(records.links[SELF].tolist(), records.numbers[SELF, layout.LINK_RTT :].tolist(), strict=False)
+        )
+        for place, (row, error) in enumerate(zip(links.tolist(), misfits.tolist(), strict=True)):
+            old_ms = published.get(short_ids.item(row))
+            if old_ms is None:
+                if place <= ANCHOR or (
+                    place == layout.NEAR_LINKS and error > 2 * self._tuning.reported_share
+                ):
+                    return True
+            elif self._differ(old_ms, self._paths.rtt_ms.item(row, OUTGOING)):
+                return True
+        return False
+
+    def _targets_changed(self, note: Note | None) -> bool:
+        old, new = (each.targets if each else {} for each in (self._records.notes.get(SELF), note))
+        return old.keys() != new.keys() or any(self._differ(old[n][0] or 0, new[n][0] or 0) for n in new)
+
+    def _note(self) -> Note | None:
+        members, paths = self._members, self._paths
+        targets: dict[str, tuple[float | None, float]] = {}
+        for name in self._context.config.targets:
+            path = paths[members.row_of[target_id(name)]]
+            if path.cut:
+                targets[name] = None, 0.0
+            elif path.samples:
+                targets[name] = (
+                    path.samples.rtt_ms,
+                    min(self._context.now - path.measured_at, layout.MAX_AGE_S),
+                )
+        if not paths.cuts and not targets:
+            return None
+        cut = np.flatnonzero(paths.cut & (members.state == ALIVE))[: limits.MAX_LISTED_CUTS]
+        return Note(members.ids.item(SELF), members.short_ids[cut].astype("<u4").tobytes(), targets)

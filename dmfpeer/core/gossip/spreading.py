@@ -1,0 +1,150 @@
+"""Spreading cards and records within a fixed number of bytes.
+
+News rides on every message for a while. Digests repair what news misses, and carry the ordinary records:
+the reply fills the room that the caller offers with what it lacks most. The bytes of a tick so do not grow
+with the cluster; the time for a change to reach everyone does.
+"""
+
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+
+from dmfpeer.core import limits
+from dmfpeer.core.columns import SELF
+from dmfpeer.core.context import Context
+from dmfpeer.core.gossip.digests import Comparison, Digests
+from dmfpeer.core.gossip.rumors import Rumors
+from dmfpeer.core.members.cards import SUSPECT, Card
+from dmfpeer.core.members.table import Members
+from dmfpeer.core.records import layout
+from dmfpeer.core.records.table import Records
+from dmfpeer.core.wire import Digest, Message, Note
+
+RECORD_BYTES = layout.RECORD.itemsize
+
+
+class Owed(NamedTuple):
+    """What a reply owes to a digest."""
+
+    cards: list[Card]
+    rows: list[int]  # of the records
+    more: bool = False
+    differs: bool = False
+
+
+class Spreading:
+    def __init__(self, context: Context, members: Members, records: Records, digests: Digests) -> None:
+        self._context, self._tuning = context, context.config.tuning
+        self._members, self._records, self._digests = members, records, digests
+        self._card_news, self._record_news = Rumors(limits.MAX_CARD_NEWS), Rumors(limits.MAX_RECORD_NEWS)
+        self._syncing = False  # the last reply could not hold all the members that this peer lacks
+        self._calls_a_tick = 0.0  # that this peer gets
+        self._allowance = 0  # the bytes that it may still send to settled callers
+
+    @property
+    def busy(self) -> bool:
+        return self._calls_a_tick > self._tuning.busy_calls
+
+    def tick(self) -> None:
+        """A busy peer shares out a fixed number of bytes a tick. It may save or owe those of a few ticks."""
+        earned = self._tuning.served_bytes
+        self._allowance = min(max(self._allowance, -4 * earned) + earned, 4 * earned)
+        self._calls_a_tick *= 1 - self._tuning.share_gain / 2
+
+    def was_called(self) -> None:
+        self._calls_a_tick += self._tuning.share_gain / 2
+
+    def spread_card(self, row: int) -> None:
+        self._card_news.add(row, self._tuning.news_rides(self._members.live))
+
+    def forget(self, row: int) -> None:
+        self._card_news.drop(row)
+        self._record_news.drop(row)
+
+    def news(self) -> tuple[list[Card], list[int]]:
+        """For one message: the newest cards, and the rows of urgent records."""
+        cards, room = [], self._tuning.news_bytes
+        for row in self._card_news:
+            cards.append(self._members.cards[row])
+            if (room := room - _card_bytes(cards[-1])) <= 0:
+                break
+        return cards, list(islice(self._record_news, self._tuning.news_bytes // RECORD_BYTES))
+
+    def digest(self, eager: bool) -> Digest:
+        room = self._tuning.room_bytes(self._context.tick, eager)
+        return self._digests.next(self._tuning.most_room_bytes if self._syncing else room)
+
+    def digest_answered(self, reply: Message) -> None:
+        self._syncing = reply.more
+        if reply.more or reply.differs:
+            self._digests.repeat()
+
+    def owed(self, digest: Digest, same_model: bool) -> Owed:
+        """The cards and the records that the caller lacks most."""
+        self._allowance -= self._tuning.busy_reply_bytes if self.busy else self._tuning.reply_bytes
+        found = self._digests.compare(digest)
+        if found is None:
+            return Owed([], [], differs=True)
+        settled = digest.room <= self._tuning.settled_room_bytes
+        room = min(digest.room, self._allowance if settled else self._tuning.most_room_bytes)
+        cards: list[Card] = []
+        for row in found.rows[found.owed].tolist():
+            # A card that introduces a member leaves room for its record.
+            if cards and room <= len(cards) * RECORD_BYTES * (found.unknown is not None):
+                break
+            cards.append(self._members.cards[row])
+            room -= _card_bytes(cards[-1])
+        more = found.unknown is not None and bool(found.unknown[found.owed[len(cards) :]].any())
+        rows = self._most_needed(found, len(cards), room) if same_model and room > 0 else []
+        self._allowance -= settled * RECORD_BYTES * len(rows)
+        return Owed(cards, rows, more)
+
+    def merge(self, packed: bytes, notes: list[Note], now: float) -> int:
+        """Keep the sound records that are newer than those held. Returns any version of this peer's own."""
+        row_of, held = self._members.row_of, self._records.version
+        newer: dict[int, int] = {}  # by row: the place in the batch
+        for place, (member, version) in enumerate(layout.HEAD.iter_unpack(packed)):
+            row = row_of.get(member)
+            if row is not None and version > held.item(row):
+                newer[row] = place
+        if not newer:
+            return 0
+        rows = np.fromiter(newer, np.intp, len(newer))
+        batch = np.frombuffer(packed, layout.RECORD).take(list(newer.values()))
+        sound, own_version = layout.sound(batch), 0
+        if SELF in newer or not sound.all():
+            self._context.rejected["bad_record"] += int((~sound).sum())
+            own_version = int(batch["version"][sound & (rows == SELF)].sum())
+            sound &= rows != SELF
+            rows, batch = rows[sound], batch[sound]
+        self._records.store(rows, batch, notes, now)
+        urgent = rows.compress(batch["numbers"][:, layout.URGENT] > 0)
+        for row in urgent[: self._tuning.news_bytes // RECORD_BYTES].tolist():
+            self._record_news.add(row, self._tuning.urgent_rides)
+        return own_version
+
+    def _most_needed(self, found: Comparison, cards_sent: int, room: int) -> list[int]:
+        records, rows = self._records, found.rows
+        behind = found.versions_behind(records.version[rows])
+        behind[found.owed[cards_sent:]] = 0
+        places = ((behind > 0) & (self._members.state[rows] <= SUSPECT)).nonzero()[0]
+        rows = rows[places]
+        priority = np.where(found.measured[places], self._tuning.neighbor_priority, 1.0)
+        # An old record counts for less: a newer one is probably on its way.
+        age_ticks = (self._context.now - records.published_at[rows]) / self._context.config.interval_s
+        need = priority * behind[places] / (age_ticks + self._tuning.record_half_life_ticks)
+        chosen: list[int] = rows[need.argsort()[: -1 - max(room // RECORD_BYTES, 1) : -1]].tolist()
+        if not records.notes:
+            return chosen
+        sizes = np.cumsum([RECORD_BYTES + _note_bytes(records.notes.get(row)) for row in chosen])
+        return chosen[: max(int(sizes.searchsorted(room, "right")), 1)]
+
+
+def _card_bytes(card: Card) -> int:
+    tags = sum(len(key) + len(value) + 2 for key, value in card.tags.items())
+    return 12 + len(card.name) + len(card.host) + len(card.metrics) + tags
+
+
+def _note_bytes(note: Note | None) -> int:
+    return 0 if note is None else 14 + len(note.cuts) + sum(len(name) + 20 for name in note.targets)

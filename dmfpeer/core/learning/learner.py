@@ -1,0 +1,94 @@
+"""Running the update on a timer."""
+
+import numpy as np
+
+from dmfpeer.core import limits
+from dmfpeer.core.columns import NEVER, SELF, Rows
+from dmfpeer.core.context import Context
+from dmfpeer.core.learning.pace import Pace
+from dmfpeer.core.members.cards import LEFT
+from dmfpeer.core.members.table import Members
+from dmfpeer.core.paths.table import Paths
+from dmfpeer.core.records import layout
+from dmfpeer.core.records.table import Records
+from dmfpeer.model.quantile import quantile
+from dmfpeer.model.update import Evidence, Fit, first_fit, improve
+from dmfpeer.model.vectors import LEARNED, RANK, from_learned
+
+
+class Learner:
+    def __init__(
+        self, context: Context, members: Members, records: Records, paths: Paths, pace: Pace
+    ) -> None:
+        self.fit: Fit | None = None
+        self.trained = False  # the vectors are fit to answer from
+        self._context, self._tuning = context, context.config.tuning
+        self._members, self._records, self._paths, self._pace = members, records, paths, pace
+        self._seed = np.array([[context.rng.gauss() for _ in range(RANK + 1)] for _ in range(2)])
+        self._due = self._quick_until = 0  # ticks
+
+    def resume(self) -> None:
+        """Go on from the vectors in this peer's own record, which was saved."""
+        typical_ms, spread, deviation, width, _ = self._records.traits[SELF].tolist()
+        learned, self.trained = self._records.vectors[SELF][LEARNED].astype(np.float64), width > 0
+        self.fit = Fit(
+            learned, typical_ms, spread, deviation, width, self.trained * self._tuning.mature_steps
+        )
+
+    def start_over(self) -> None:
+        self.fit, self.trained, self._due = None, False, 0
+
+    def relearn(self) -> None:
+        self._due, self._quick_until = 0, self._context.tick + self._tuning.quick_steps
+
+    def hurry(self) -> None:
+        self._due = 0
+
+    def tick(self) -> Fit | None:
+        """The fit, if it has just been updated."""
+        paths, tick = self._paths, self._context.tick
+        if tick < self._due:
+            return None
+        if self.fit is None:
+            rtt_ms = paths.rtt_ms[paths.rtt_ms > 0]
+            if not len(rtt_ms) and not paths.cut.any():  # a cut is worth a record even without vectors
+                return None
+            self.fit = first_fit(quantile(rtt_ms, 0.5) if len(rtt_ms) else 1.0, self._seed, self._tuning)
+        self.fit = self._step(self.fit)
+        self._records.use_own(from_learned(self.fit.learned))
+        quick = self.fit.steps < self._tuning.quick_steps or tick < self._quick_until
+        self._due = tick + (1 if quick else self._tuning.update_ticks(self._members.live, self._pace.eager))
+        return self.fit
+
+    def _step(self, fit: Fit) -> Fit:
+        members, records, paths, tuning = self._members, self._records, self._paths, self._tuning
+        has_vectors = (records.traits[:, layout.TYPICAL] > 0) & (members.state <= LEFT)
+        has_vectors[SELF] = False
+        measured = paths.measured_at >= np.maximum(records.steady_since, NEVER / 2)
+        rows = np.flatnonzero(has_vectors & measured & ~paths.held_out)
+        if not len(rows):
+            return fit
+        known = len(rows) + int(paths.held_out.sum())
+        fit = improve(
+            fit, self._evidence(rows, np.flatnonzero(has_vectors & ~measured), known), self._seed, tuning
+        )
+        enough = min(tuning.trained_peers, self._context.config.neighbors, (members.live - paths.cuts) / 2)
+        self.trained = bool(fit.steps >= tuning.trained_steps and known >= enough)
+        return fit
+
+    def _evidence(self, rows: Rows, unmeasured: Rows, known: int) -> Evidence:
+        records, live = self._records, self._members.live
+        traits = records.traits.take(rows, axis=0).astype(np.float64)
+        return Evidence(
+            rtt_ms=self._paths.rtt_ms.take(rows, axis=0).T.astype(np.float64, order="C"),
+            vectors=records.vectors.take(rows, axis=0),
+            spreads=traits[:, layout.SPREAD],
+            deviations=traits[:, layout.DEVIATION],
+            widths=traits[:, layout.WIDTH],
+            drift=self._paths.drift(rows),
+            unmeasured=max(1 - known / max(live - 1, 1), 0),
+            pace=self._tuning.pace(live),
+            unmeasured_roots=records.own_roots(
+                unmeasured[:: len(unmeasured) // limits.MAX_COMPARED + 1]
+            ).astype(np.float64),
+        )

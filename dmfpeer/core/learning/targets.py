@@ -1,0 +1,63 @@
+"""Vectors for hosts without a daemon.
+
+The peers that list a target probe it and publish the result with their records. Every peer solves the
+target's vectors from those, so no peer owns a target, and it is gone once no member lists it.
+"""
+
+import numpy as np
+
+from dmfpeer.core import limits
+from dmfpeer.core.columns import NEVER
+from dmfpeer.core.context import Context
+from dmfpeer.core.members.cards import SUSPECT, target_id
+from dmfpeer.core.members.table import Members
+from dmfpeer.core.records.table import Records
+from dmfpeer.model.outsider import place_outsider
+from dmfpeer.model.quantile import quantile
+
+
+class Targets:
+    def __init__(self, context: Context, members: Members, records: Records) -> None:
+        # By the target's row, then the prober's: the RTT, or None where probes fail.
+        self.reports: dict[int, dict[int, float | None]] = {}
+        self._context, self._tuning = context, context.config.tuning
+        self._members, self._records = members, records
+        self._solve_due: dict[int, int] = {}
+
+    def note_changed(self, prober: int) -> None:
+        members, note = self._members, self._records.notes.get(prober)
+        for reports in self.reports.values():
+            reports.pop(prober, None)
+        for name, (rtt_ms, _) in note.targets.items() if note else ():
+            room = len(self.reports) < limits.MAX_CLUSTER_TARGETS and len(members) < limits.MAX_MEMBERS
+            if room or target_id(name) in members.row_of:
+                self.reports.setdefault(members.target(name), {})[prober] = rtt_ms
+
+    def tick(self) -> None:
+        if self.reports:
+            row = min(self.reports, key=lambda row: self._solve_due.get(row, 0))
+            if self._solve_due.get(row, 0) <= self._context.tick:
+                self._solve_due[row] = self._context.tick + self._tuning.target_ticks // 2
+                self._solve(row)
+
+    def _solve(self, row: int) -> None:
+        members, records = self._members, self._records
+        own = members.ids.item(row) in map(target_id, self._context.config.targets)
+        if not self.reports[row] and not own:
+            del self.reports[row], self._solve_due[row]
+            members.forget(row)
+            return
+        trained = (members.state <= SUSPECT) & records.trained
+        live = {p: rtt_ms for p, rtt_ms in self.reports[row].items() if members.state[p] <= SUSPECT}
+        members.mark_target(row, down=bool(live) and not any(live.values()))
+        probers = [p for p, rtt_ms in live.items() if rtt_ms and trained[p]][: limits.MAX_PROBERS]
+        if len(probers) < self._tuning.fewest_probers:
+            records.use_solved(row, records.vectors[row], 0, 0, NEVER)
+            return
+        rtt_ms = np.array([live[prober] for prober in probers])
+        rows = np.flatnonzero(trained)
+        others = records.vectors[rows[:: len(rows) // limits.MAX_COMPARED + 1]]
+        vectors, width = place_outsider(rtt_ms, records.vectors[probers], others, self._tuning)
+        records.use_solved(
+            row, vectors, quantile(rtt_ms, 0.5), width, quantile(records.published_at[probers], 0.5)
+        )

@@ -1,0 +1,1 @@
+"""What this peer has found out for itself about its paths, and which one it probes next."""

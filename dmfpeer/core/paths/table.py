@@ -1,0 +1,282 @@
+"""The paths of a peer: the one writer of each `Path`, and columns that index them for whole-table reads."""
+
+import math
+from collections import defaultdict
+from enum import Enum, auto
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dmfpeer.core.columns import NEVER, SELF, Mask, Rows, Table
+from dmfpeer.core.context import Context
+from dmfpeer.core.events import CutChanged, Shifted
+from dmfpeer.core.members.cards import DEAD, TARGET
+from dmfpeer.core.members.table import Members
+from dmfpeer.core.paths.path import Outage, Path
+from dmfpeer.core.paths.shift import ShiftDetector
+from dmfpeer.core.records.layout import NEAREST
+from dmfpeer.core.records.table import Records
+from dmfpeer.core.wire import Told
+from dmfpeer.model.filter import SampleFilter
+from dmfpeer.model.vectors import Floats
+
+OUTGOING, INCOMING = 0, 1
+_UNKNOWN = Path()
+
+
+class Taken(Enum):
+    """What became of a sample."""
+
+    UNCONFIRMED = auto()
+    NEWS = auto()  # the path is new, or has changed
+    STEADY = auto()
+
+
+class Paths(Table):
+    EMPTY: ClassVar[dict[str, Any]] = {
+        "rtt_ms": np.full(2, np.nan, np.float32),
+        "answer_ms": np.full(3, np.nan),
+        "measured_at": NEVER,
+        "drift_then": 0.0,
+        "probed_at": NEVER,
+        "held_out": False,
+        "failing": False,
+        "cut": False,
+    }
+    rtt_ms: NDArray[np.float32]  # what the vectors train on: from this peer, and to it
+    answer_ms: Floats  # the measured RTT, and its interval's ends
+    measured_at: Floats
+    drift_then: Floats
+    probed_at: Floats
+    held_out: Mask
+    failing: Mask  # the last exchange failed
+    cut: Mask
+
+    def __init__(self, context: Context, members: Members, records: Records) -> None:
+        super().__init__()
+        self.outages: dict[int, Outage] = {}  # by row, the longest untried first
+        self.cuts = 0  # to members
+        self.volatility = 0.0  # mean square of the relative change from one measurement of a path to the next
+        self._drift = 0.0  # volatility summed over rounds of the neighbors
+        self._paths: defaultdict[int, Path] = defaultdict(Path)
+        self._context, self._tuning = context, context.config.tuning
+        self._members, self._records = members, records
+        self._shift = ShiftDetector(self._tuning)
+
+    def __getitem__(self, row: int) -> Path:
+        """For reading only."""
+        return self._paths.get(row, _UNKNOWN)
+
+    def tick(self) -> None:
+        self._drift += self.volatility / self._context.config.neighbors
+        if self._context.tick % self._tuning.housekeeping_ticks == 0:
+            oldest = self._context.ago(self._tuning.memory_ticks)
+            for row, path in list(self._paths.items()):
+                if (path.measured_at if path.samples else path.probed_at) < oldest and not (
+                    path.outage or path.calling
+                ):
+                    self.forget(row)
+
+    def measured(self) -> Rows:
+        """The hosts with an RTT from this peer."""
+        return np.flatnonzero(self.rtt_ms[:, OUTGOING] > 0)
+
+    def is_void(self, row: int) -> bool:
+        """Whether either end's RTTs have shifted since the pair was measured."""
+        since = self._records.steady_since
+        return self[row].measured_at < max(since.item(row), since.item(SELF))
+
+    def drift(self, rows: Rows) -> Floats:
+        """The mean square relative change to expect of these paths since they were measured."""
+        return self._drift - self.drift_then[rows]
+
+    @property
+    def shift_suspected(self) -> bool:
+        return self._shift.wants_near_sample
+
+    def forget(self, row: int) -> None:
+        self.reset_outage(row)
+        self._paths.pop(row, None)
+        self._clear(row)
+
+    def forget_all(self) -> None:
+        for row in list(self._paths):
+            self.forget(row)
+
+    # Probes and samples.
+
+    def probing(self, row: int, at: float) -> None:
+        self._paths[row].probed_at = self.probed_at[row] = at
+
+    def probe_ended(self, row: int, *, answered: bool) -> None:
+        path = self._paths[row]
+        path.lost_probes = 0 if answered else path.lost_probes + 1
+        if self._members.state[row] == TARGET:
+            path.cut = self.cut[row] = path.lost_probes >= self._tuning.cut_failures
+
+    def believes(self, row: int, rtt_ms: float, proven: bool) -> bool:
+        """Whether a probe was answered by the member itself, and not by another machine at its address.
+
+        The UDP echo is signed by the member, which proves it. Where the echo gets no answer, a ping counts
+        only once an exchange has worked at that address, and took no longer than the ping allows.
+        """
+        path = self._paths[row]
+        if path.outage:
+            return False
+        believed = proven or path.quickest_call_ms <= self._tuning.longest_call_ms(rtt_ms)
+        path.refused_pings = 0 if believed else path.refused_pings + 1
+        return believed
+
+    def add(self, row: int, side: int, rtt_ms: float) -> Taken:
+        path, now = self._paths[row], self._context.now
+        apart = side == INCOMING and self._context.config.directed
+        samples = path.incoming if apart else path.samples
+        if samples is None or self.is_void(row):
+            self.restart(row, rtt_ms, now, apart)
+            return Taken.NEWS
+        before = samples.rtt_ms
+        if not samples.wavering and self._shifted(row, rtt_ms, before):
+            return Taken.NEWS
+        confirmed = samples.add(rtt_ms)
+        change = min(abs(samples.rtt_ms - before) / before, 0.5)
+        if confirmed or change:
+            self.volatility += self._tuning.volatility_gain * (change * change - self.volatility)
+            self._measured(row, now)
+        if not confirmed:
+            return Taken.UNCONFIRMED
+        return Taken.NEWS if change > self._tuning.surprise_share else Taken.STEADY
+
+    def restart(self, row: int, rtt_ms: float, at: float, incoming: bool = False) -> None:
+        setattr(self._paths[row], "incoming" if incoming else "samples", SampleFilter(rtt_ms, self._tuning))
+        self._measured(row, at)
+
+    def hold_out(self, row: int, held: bool) -> None:
+        path = self._paths[row]
+        if held != (path.held_out_at is not None):
+            path.held_out_at, self.held_out[row] = self._context.now if held else None, held
+
+    def _measured(self, row: int, at: float) -> None:
+        path = self._paths[row]
+        path.offset_ms = 0.0
+        path.measured_at = self.measured_at[row] = at
+        path.drift_then = self.drift_then[row] = self._drift
+        self._index_rtt(row)
+
+    def _index_rtt(self, row: int) -> None:
+        path = self._paths[row]
+        sides = path.samples, path.incoming if self._context.config.directed else path.samples
+        self.rtt_ms[row] = [max(s.rtt_ms + path.offset_ms, s.rtt_ms / 1000) if s else math.nan for s in sides]
+        if path.samples:
+            self.answer_ms[row] = path.samples.rtt_ms, path.samples.low_ms, path.samples.high_ms
+
+    def _shifted(self, row: int, rtt_ms: float, before_ms: float) -> bool:
+        """If the host's own link has changed, move every measurement at once instead of one at a time."""
+        nearest_ms = self._records.traits.item(SELF, NEAREST)
+        shift = self._shift.add(row, rtt_ms, before_ms, nearest_ms, self._context.now)
+        if shift is None:
+            return False
+        # The moved values go on training the vectors, but being void, are never answered as measured.
+        for other, path in self._paths.items():
+            path.offset_ms += shift.offset_ms
+            self._index_rtt(other)
+        self._context.emit(Shifted(min(sample.at for sample in shift.samples.values())))
+        for other, sample in shift.samples.items():
+            if other in self._paths:
+                self.restart(other, sample.rtt_ms, sample.at)
+        return True
+
+    # What the other end is told.
+
+    def tell(self, row: int, told: Told | None, *, routine: bool = False) -> bool:
+        """Keep a result for the next exchange. False if the other end is spared it."""
+        path = self._paths[row]
+        spared = routine and path.spared > 0
+        path.spared, path.to_tell = (path.spared - 1, None) if spared else (0, told)
+        return not spared
+
+    def answered(self, row: int, incarnation: int, busy: bool = False) -> None:
+        """The member has said which of this peer's cards it holds, and whether it is busy."""
+        path = self._paths[row]
+        path.introduced = incarnation
+        path.spared = self._tuning.spared_results if busy else path.spared
+
+    # Exchanges, and whether the two ends can talk.
+
+    def calling(self, row: int) -> Told | None:
+        """An exchange begins. Returns the result that it is to carry."""
+        path = self._paths[row]
+        told, path.to_tell, path.calling = path.to_tell, None, True
+        return told
+
+    def call_ended(self, row: int, took_s: float = math.inf) -> None:
+        path = self._paths[row]
+        path.calling, path.quickest_call_ms = False, min(path.quickest_call_ms, 1000 * took_s)
+
+    def heard(self, row: int) -> None:
+        """The member got through to this peer, so the two can talk even if this peer's calls fail."""
+        if outage := self[row].outage:
+            outage.called_at = self._context.now
+            self._set_cut(row, False)
+
+    def call_failed(self, row: int, why: str, began_at: float) -> int:
+        """Returns how many exchanges in a row have failed."""
+        path = self._paths[row]
+        outage = path.outage = self.outages[row] = self.outages.pop(row, Outage(self._context.now))
+        outage.failures, outage.why, self.failing[row] = outage.failures + 1, why, True
+        alive_at = max(outage.called_at, self._records.published_at.item(row))
+        outage.blocked |= outage.since < alive_at < began_at and outage.failures >= self._tuning.cut_failures
+        self._set_cut(row, self.given_up(row) and not outage.one_way and self._members.callable.item(row))
+        return outage.failures
+
+    def given_up(self, row: int) -> bool:
+        """Loss can fail a few exchanges in a row, so it takes twice as many while probes get through."""
+        return self.outages[row].failures >= self._tuning.cut_failures * (1 if self[row].lost_probes else 2)
+
+    def reset_outage(self, row: int) -> None:
+        if self.outages.pop(row, None):
+            self._set_cut(row, False)
+            self._paths[row].outage, self.failing[row] = None, False
+
+    def card_changed(self, row: int) -> None:
+        """An outage outlives a death: a member that is dead and alive by turns is behind a blocked path."""
+        members = self._members
+        if row not in self.outages or members.callable[row]:
+            return
+        if members.state[row] == DEAD:
+            self._set_cut(row, False)
+        else:
+            self.reset_outage(row)
+
+    def returned(self, row: int) -> None:
+        """A member that was dead is tried again at once."""
+        if row in self._paths:
+            self.probing(row, NEVER)
+        if outage := self[row].outage:
+            outage.failures = min(outage.failures, self._tuning.cut_failures - 1)
+
+    def _set_cut(self, row: int, cut: bool) -> None:
+        path = self._paths[row]
+        if cut != path.cut:
+            path.cut = self.cut[row] = cut
+            self.cuts += 1 if cut else -1
+            self._context.emit(CutChanged(cut, self.cuts))
+
+    def problems(self) -> list[str]:
+        """One example of each kind, so that a firewall does not fill the log."""
+        found, cards, enough = [], self._members.cards, 2 * self._tuning.cut_failures
+        if rows := [row for row, outage in self.outages.items() if outage.blocked]:
+            card, why = cards[min(rows)], self.outages[min(rows)].why
+            found.append(
+                f"some running members cannot be reached at their addresses, such as {card.name!r} at "
+                f"{card.address} ({why}); open TCP and UDP port {card.port} both ways, or set --advertise "
+                "there to an address that every member can reach"
+            )
+        rows = [row for row, path in self._paths.items() if path.refused_pings >= enough]
+        if rows := [row for row in rows if self._members.callable[row]]:
+            card = cards[min(rows)]
+            found.append(
+                f"pings to {card.name!r} at {card.host} are answered by something nearer than it, and its "
+                f"UDP echo gets no answer; open or forward UDP port {card.port}, or correct its --advertise"
+            )
+        return found

@@ -1,0 +1,1 @@
+"""Reading a peer without changing it: answers, decisions and status."""

@@ -1,0 +1,125 @@
+"""The one estimator: the best that a peer knows of a pair, for a single pair or for arrays of them.
+
+It starts from the model's prediction. Each fact that applies to the pair then takes its place if it has a
+higher rank. In rising order they are: a measurement that one end has published; this peer's own measurement,
+or a failure that one end has published; this peer's own failure; an end that is down; the same host twice.
+Between facts of one rank the newer wins.
+"""
+
+import math
+from typing import NamedTuple
+
+from dmfpeer.core.columns import SELF
+from dmfpeer.core.members.cards import DEAD, LEFT, SUSPECT
+from dmfpeer.core.parts import Parts
+from dmfpeer.core.query.notes import NoteIndex
+from dmfpeer.core.records.ends import Each, End, One, Ranked
+from dmfpeer.core.records.layout import LINK_AGE, LINK_RTT, MAX_AGE_S
+from dmfpeer.core.records.predictions import predict
+
+PREDICTED, MEASURED, SAME_HOST, UNREACHABLE, UNKNOWN = range(5)
+SOURCES = ("predicted", "measured", "self", "unreachable", "unknown")
+_PUBLISHED, _OWN, _OWN_CUT, _DOWN, _SAME = range(1, 6)
+_NAN = math.nan
+
+
+class Answer(NamedTuple):
+    """Numbers for one pair, or arrays for many. NaN stands for no value, and `source` indexes SOURCES.
+
+    Every interface shows these fields, by these names.
+    """
+
+    rtt_ms: Each
+    source: Each
+    predicted_ms: Each
+    low_ms: Each
+    high_ms: Each
+    age_s: Each
+
+
+class Estimator:
+    def __init__(self, ops: type[One], parts: Parts, notes: NoteIndex) -> None:
+        self._ops, self._config, self._tuning = ops, parts.context.config, parts.context.config.tuning
+        self._members, self._records, self._paths = parts.members, parts.records, parts.paths
+        self._suspicion, self._notes = parts.suspicion, notes
+
+    def estimate(self, a: End, b: End, now: float, interval: bool = True) -> Answer:
+        ops, members, records = self._ops, self._members, self._records
+        at, prefer = ops.at, ops.prefer
+        predicted_ms, low_ms, high_ms = predict(records, self._tuning, a, b, ops, interval)
+        nothing = 0 * predicted_ms  # NaN where there is no prediction
+        age_s = ops.larger(now - at(records.published_at, a), now - at(records.published_at, b)) + nothing
+        source = ops.where(nothing == 0, PREDICTED, UNKNOWN)
+        best: Ranked = 0 * source, source, predicted_ms, low_ms, high_ms, age_s
+
+        for reporter, other in ((a, b),) if self._config.directed else ((a, b), (b, a)):
+            link = ops.link(records.links, members, reporter, other)
+            best = prefer(best, link >= 0, self._linked, reporter, other, link, now)
+            if records.notes:
+                entry = self._notes.find(reporter, other)
+                best = prefer(best, entry > 0, self._noted, reporter, other, entry, now)
+            best = prefer(best, reporter == SELF, self._own, other, now)
+        best = prefer(best, at(members.down, a) | at(members.down, b), self._down, a, b)
+        same = a == b
+        _, source, rtt_ms, low_ms, high_ms, age_s = prefer(best, same, _same_host)
+        return Answer(rtt_ms, source, ops.where(same, 0.0, predicted_ms), low_ms, high_ms, abs(age_s))
+
+    def _linked(self, reporter: End, other: End, link: Each, now: float) -> Ranked:
+        at, numbers = self._ops.at, self._records.numbers
+        measured_at = at(self._records.published_at, reporter) - at(numbers, reporter, LINK_AGE + link)
+        return self._published(reporter, other, at(numbers, reporter, LINK_RTT + link), measured_at, now)
+
+    def _noted(self, reporter: End, other: End, entry: Each, now: float) -> Ranked:
+        rtt_ms, age_s = self._ops.cells(self._notes.values, entry)
+        at = self._ops.at(self._records.published_at, reporter) - age_s
+        rank, *fact = self._published(reporter, other, rtt_ms, at, now)
+        return self._or_failed(rtt_ms != rtt_ms, _rank(_OWN, now - at), rank, *fact)
+
+    def _published(self, a: End, b: End, rtt_ms: Each, at: Each, now: float) -> Ranked:
+        """It comes without its jitter, and is published again only once it has moved by this margin."""
+        margin_ms = self._tuning.reported_share * rtt_ms
+        ticks = self._tuning.published_life_ticks(self._members.live, self._config.neighbors)
+        rank = _rank(_PUBLISHED, now - at) * self._holds(a, b, at, ticks, now)
+        return rank, MEASURED, rtt_ms, rtt_ms - margin_ms, rtt_ms + margin_ms, now - at
+
+    def _own(self, other: End, now: float) -> Ranked:
+        ops, paths = self._ops, self._paths
+        at, cut = ops.at(paths.measured_at, other), ops.at(paths.cut, other)
+        rtt_ms, low_ms, high_ms = ops.cells(paths.answer_ms, other)
+        ticks = self._tuning.measured_life_ticks(self._config.neighbors)
+        rank = _rank(_OWN, now - at) * (self._holds(SELF, other, at, ticks, now) & (rtt_ms > 0))
+        age_s = ops.where(cut, 0.0, now - at)
+        return self._or_failed(cut, _OWN_CUT, rank, MEASURED, rtt_ms, low_ms, high_ms, age_s)
+
+    def _down(self, a: End, b: End) -> Ranked:
+        """Two hosts may reach each other though they are dead as seen from here, if this peer is cut off."""
+        at, members, failing = self._ops.at, self._members, self._paths.failing
+        states = state_a, state_b = at(members.state, a), at(members.state, b)
+        lost_a, lost_b = (
+            (s == SUSPECT) | (s == DEAD) | at(failing, end) for s, end in zip(states, (a, b), strict=True)
+        )
+        unseen = (a != SELF) & (b != SELF) & (state_a != LEFT) & (state_b != LEFT)
+        unseen = (
+            unseen & ((state_a == DEAD) | (state_b == DEAD)) & (self._suspicion.cut_off | (lost_a & lost_b))
+        )
+        return _DOWN, self._ops.where(unseen, UNKNOWN, UNREACHABLE), _NAN, _NAN, _NAN, _NAN
+
+    def _holds(self, a: End, b: End, at: Each, life_ticks: float, now: float) -> Each:
+        """Whether a measurement is fresh, and neither end has shifted or moved since."""
+        since = self._records.steady_since
+        life_s = min(life_ticks * self._config.interval_s, MAX_AGE_S)
+        return (at > now - life_s) & (at >= self._ops.at(since, a)) & (at >= self._ops.at(since, b))
+
+    def _or_failed(self, failed: Each, failed_rank: Each, rank: Each, source: Each, *numbers: Each) -> Ranked:
+        where, blank = self._ops.where, self._ops.where(failed, _NAN, 0.0)
+        rtt_ms, low_ms, high_ms, age_s = numbers
+        times = rtt_ms + blank, low_ms + blank, high_ms + blank
+        return where(failed, failed_rank, rank), where(failed, UNREACHABLE, source), *times, age_s
+
+
+def _rank(kind: int, age_s: Each) -> Each:
+    return kind + 1 / (2 + abs(age_s))
+
+
+def _same_host() -> Ranked:
+    return _SAME, SAME_HOST, 0.0, 0.0, 0.0, 0.0

@@ -1,0 +1,28 @@
+"""The hosts that get metric series of their own: all, or a choice that holds still."""
+
+import numpy as np
+
+from dmfpeer.core.columns import SELF, Rows
+from dmfpeer.core.members.cards import TARGET
+from dmfpeer.core.query.view import View
+
+
+class Gauged:
+    """Half of the places go to the nearest, each kept until it is far down the list. The rest go by id."""
+
+    def __init__(self, view: View, limit: int) -> None:
+        self._view, self._limit = view, limit
+        self._near: list[int] = []
+
+    def rows(self, now: float) -> Rows:
+        view, half = self._view, (self._limit + 1) // 2
+        rows = view.select({}, targets=True)
+        rows = np.setdiff1d(rows, [SELF])
+        if len(rows) <= self._limit:
+            return rows
+        ranked = view.nearest(SELF, 4 * half, {}, now)[0].tolist()
+        kept = [row for row in self._near if row in ranked]
+        self._near = list(dict.fromkeys(ranked[: (half + 3) // 4] + kept + ranked))[:half]
+        # Targets were asked for by name, so they come before the members that only fill places.
+        rest = view.hosts([TARGET]).tolist() + rows[view.ids(rows).argsort()[: self._limit]].tolist()
+        return np.array(list(dict.fromkeys(self._near + rest))[: self._limit], np.intp)

@@ -1,0 +1,103 @@
+"""A peer's account of itself and of its members, as plain data."""
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from dmfpeer.core.columns import SELF, Rows
+from dmfpeer.core.members.cards import FREE, STATE_NAMES, TARGET
+from dmfpeer.core.parts import Parts
+from dmfpeer.core.records.layout import WIDTH
+from dmfpeer.model.vectors import MODEL_ID, RANK
+
+
+class Status:
+    def __init__(self, parts: Parts) -> None:
+        self._parts = parts
+        self._started_at = parts.context.now
+
+    @property
+    def alone(self) -> bool:
+        return self._parts.members.live == 1
+
+    @property
+    def cuts(self) -> int:
+        return self._parts.paths.cuts
+
+    @property
+    def rejected(self) -> Counter[str]:
+        return self._parts.context.rejected.copy()
+
+    def member_counts(self) -> dict[str, int]:
+        """Hosts in each state, this one included."""
+        counts = np.bincount(self._parts.members.state, minlength=FREE).tolist()
+        return dict(zip(STATE_NAMES, counts, strict=False))
+
+    def problems(self) -> list[str]:
+        """What the operator should fix, each with its cause and cure."""
+        parts = self._parts
+        found = parts.identity.problems()
+        if not parts.identity.yielding:
+            found += parts.suspicion.problems() + ([] if parts.suspicion.isolated else parts.paths.problems())
+        return found + parts.seeds.problems() if self.alone else found
+
+    def why_not_ready(self, told_to_join: bool) -> str | None:
+        """A peer that was told of no others is a cluster of one, and ready."""
+        parts = self._parts
+        if parts.identity.yielding:
+            return "another host holds this peer's name"
+        if parts.suspicion.isolated:
+            return "this peer is isolated: no other member answers"
+        if told_to_join and self.alone and not parts.seeds.only_self:
+            return "no other member has been reached"
+        if told_to_join and not self.alone and not len(parts.paths.measured()):
+            return "no RTT has been measured yet"
+        return None
+
+    def of_host(self, row: int, now: float) -> dict[str, Any]:
+        records, state = self._parts.records, self._parts.members.state.item(row)
+        age_s = round(max(now - records.published_at.item(row), 0), 1)
+        entry = {
+            "state": STATE_NAMES[state],
+            "vectors_age_s": age_s if records.traits.item(row, WIDTH) else None,
+        }
+        return (
+            entry | {"probers": len(self._parts.targets.reports.get(row, ()))} if state == TARGET else entry
+        )
+
+    def of_self(self, now: float) -> dict[str, Any]:
+        parts = self._parts
+        members, fit, measured = parts.members, parts.learner.fit, parts.paths.measured()
+        scores = parts.accuracy.recent()
+        errors = sorted(round(score.relative_error, 4) for score in scores)
+        # Where most pairs are measured, intervals are sized for those, which a held-out pair cannot test.
+        sparse = len(measured) <= (1 - parts.context.config.tuning.sparse_share) * (members.live - 1)
+
+        def names(rows: Rows) -> list[str]:
+            return sorted(members.cards[row].name for row in rows.tolist())
+
+        vectors = None
+        if fit:
+            (*x, a), (*y, b) = fit.learned.round(5).tolist()
+            vectors = dict(x=x, y=y, x_bias=a, y_bias=b, spread=round(fit.spread, 4), updates=fit.steps)  # noqa: C408
+        return {
+            "uptime_s": round(now - self._started_at, 1),
+            "members": self.member_counts(),
+            "model": MODEL_ID,
+            "rank": RANK,
+            "trained": bool(parts.records.traits[SELF, WIDTH]),
+            "settled": not parts.pace.eager,
+            "vectors": vectors,
+            "neighbors": names(parts.neighbors.rows),
+            "measured": names(measured),
+            "unreachable": names(np.flatnonzero(parts.paths.cut & members.callable)),
+            "accuracy": {
+                "samples": len(errors),
+                "median_relative_error": errors[len(errors) // 2] if errors else None,
+                "p90_relative_error": errors[len(errors) * 9 // 10] if errors else None,
+                "interval_coverage": round(sum(s.within for s in scores) / len(scores), 4)
+                if scores and sparse
+                else None,
+            },
+        }

@@ -1,0 +1,1 @@
+"""What each member has published: its vectors, a few measurements, and what they predict."""

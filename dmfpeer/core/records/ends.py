@@ -1,0 +1,105 @@
+"""The few operations that differ between one pair of hosts and arrays of pairs.
+
+With these, prediction and the estimator are written once. A single pair runs on Python's own numbers, since
+each call of numpy would cost as much as several of its steps.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dmfpeer.core.columns import Rows
+from dmfpeer.core.members.table import Members
+from dmfpeer.core.records.layout import LINKS
+
+# A row, or an array of rows. Of a pair's two ends either may be an array.
+End = Any
+# A number for one pair, or an array with one for each pair.
+Each = Any
+# Several of those, of which the first says how much the others are to be believed.
+Ranked = Any
+
+
+class One:
+    at: Callable[..., Each] = staticmethod(np.ndarray.item)
+    larger: Callable[[Each, Each], Each] = staticmethod(max)
+
+    @staticmethod
+    def cells(column: NDArray[Any], row: End) -> Each:
+        return column[row].tolist()
+
+    @staticmethod
+    def where(condition: Each, then: Each, otherwise: Each) -> Each:
+        return then if condition else otherwise
+
+    @staticmethod
+    def dot(vectors: NDArray[Any], row: End, mirror: NDArray[Any]) -> Each:
+        return float(vectors[row].dot(mirror))
+
+    @staticmethod
+    def link(links: NDArray[np.uint32], members: Members, reporter: End, other: End) -> Each:
+        """The place of `other` among the links of `reporter`, or -1."""
+        listed, short_id = links[reporter].tolist(), members.short_ids.item(other)
+        return listed.index(short_id) if short_id in listed else -1
+
+    @staticmethod
+    def prefer(best: Ranked, where: Each, rival: Callable[..., Ranked], *about: Each) -> Ranked:
+        """`rival(*about)` in place of `best`, where it applies and has the higher rank."""
+        return found if where and (found := rival(*about))[0] > best[0] else best
+
+
+class Many(One):
+    larger = staticmethod(np.maximum)
+
+    @staticmethod
+    def at(column: NDArray[Any], *place: End) -> Each:
+        found = column[place]
+        if not found.ndim:
+            return found.item()
+        return found.astype(np.float64) if found.dtype == np.float16 else found
+
+    @staticmethod
+    def cells(column: NDArray[Any], row: End) -> Each:
+        if isinstance(row, int):
+            return column[row].tolist()
+        return column.take(row, axis=0).T.astype(np.float64, order="C")
+
+    @staticmethod
+    def where(condition: Each, then: Each, otherwise: Each) -> Each:
+        return np.where(condition, then, otherwise)
+
+    @staticmethod
+    def dot(vectors: NDArray[Any], row: End, mirror: NDArray[Any]) -> Each:
+        if mirror.ndim > 1:
+            return np.einsum("ij,ij->i", vectors.take(row, axis=0), mirror).astype(np.float64)
+        most = 4 * len(row) > len(vectors)
+        return ((vectors @ mirror)[row] if most else vectors.take(row, axis=0) @ mirror).astype(np.float64)
+
+    @staticmethod
+    def link(links: NDArray[np.uint32], members: Members, reporter: End, other: End) -> Each:
+        places: Rows = np.full(len(links) + 1, -1)
+        if isinstance(reporter, int):
+            places[members.rows_of_short(links[reporter])] = np.arange(LINKS)
+            return places[other]
+        if isinstance(other, int):
+            rows, found = np.divmod(np.flatnonzero(links == members.short_ids.item(other)), LINKS)
+            places[rows] = found
+            return places[reporter]
+        match = links.take(reporter, axis=0) == members.short_ids[other, None]
+        return np.where(match.any(axis=1), match.argmax(axis=1), -1)
+
+    @staticmethod
+    def prefer(best: Ranked, where: Each, rival: Callable[..., Ranked], *about: Each) -> Ranked:
+        if not np.count_nonzero(where):
+            return best
+        best = best if isinstance(best, np.ndarray) else np.array(best, np.float64)
+        pairs = where.nonzero()[0] if isinstance(where, np.ndarray) else np.arange(best.shape[1])
+        found = np.empty((len(best), len(pairs)))
+        ranked = rival(*(x[pairs] if isinstance(x, np.ndarray) else x for x in about))
+        for line, values in zip(found, ranked, strict=True):
+            line[:] = values
+        better = found[0] > best[0, pairs]
+        best[:, pairs[better]] = found[:, better]
+        return best

@@ -1,0 +1,110 @@
+"""The latest record of each member, and the vectors in use for each host."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dmfpeer.core.columns import NEVER, SELF, Mask, Rows, Table
+from dmfpeer.core.context import Context
+from dmfpeer.core.events import NoteChanged
+from dmfpeer.core.records import layout
+from dmfpeer.core.wire import Note
+from dmfpeer.model.vectors import MIRROR, SIZE, Vectors, directions
+
+
+class Records(Table):
+    EMPTY: ClassVar[dict[str, Any]] = {
+        "version": np.uint32(0),
+        "packed": np.zeros(layout.RECORD.itemsize, np.uint8),
+        "links": np.zeros(layout.LINKS, np.uint32),
+        "vectors": np.zeros(SIZE, np.float32),
+        "traits": np.zeros(layout.NEAREST + 1, np.float32),
+        "published_at": NEVER,
+        "steady_since": NEVER,
+    }
+    version: NDArray[np.uint32]  # 0 for no record
+    packed: NDArray[np.uint8]  # the record as it arrived, to be passed on
+    links: NDArray[np.uint32]  # the record's `peers` again, side by side, which makes a search quick
+    vectors: Vectors  # this peer's own are its latest, which it may not have published
+    traits: NDArray[np.float32]
+    published_at: NDArray[np.float64]
+    steady_since: NDArray[np.float64]  # measurements of the host from before this time are void
+
+    def __init__(self, context: Context) -> None:
+        super().__init__()
+        self.notes: dict[int, Note] = {}
+        self._context = context
+        self._directions = directions(context.config.directed)
+        self.grow(1)
+
+    def grow(self, rows: int) -> None:
+        super().grow(rows)
+        self.numbers: NDArray[np.float16] = self.packed.view(layout.RECORD)[:, 0]["numbers"]
+
+    @property
+    def trained(self) -> Mask:
+        """The hosts whose vectors are fit to answer from."""
+        return self.traits[:, layout.WIDTH] > 0
+
+    def mirror(self, vectors: Vectors) -> Vectors:
+        """What gives, by a dot product with another host's vectors, the root of the RTT to that host."""
+        mirrored: Vectors = (vectors * self._directions).take(MIRROR, axis=-1)
+        return mirrored
+
+    def own_roots(self, rows: Rows) -> Vectors:
+        """The predicted root of this peer's RTT to each of these hosts."""
+        return self.vectors.take(rows, axis=0) @ self.mirror(self.vectors[SELF])
+
+    def store(self, rows: Rows, batch: layout.Batch, notes: list[Note], now: float) -> None:
+        """Keep sound records in their members' rows. Their ages count back from `now`."""
+        numbers = batch["numbers"][:, : layout.TRAITS.stop].astype(np.float32)
+        self.packed[rows] = batch.view(np.uint8).reshape(-1, layout.RECORD.itemsize)
+        self.version[rows] = batch["version"]
+        self.links[rows] = batch["peers"]
+        self.vectors[rows] = layout.unpack_vectors(batch, numbers[:, layout.SCALE])
+        self.traits[rows] = numbers[:, layout.TRAITS]
+        self.published_at[rows] = published_at = now - numbers[:, layout.AGE].astype(np.float64)
+        since = np.where(rows == SELF, NEVER, published_at - numbers[:, layout.STEADY])
+        self.steady_since[rows] = np.maximum(self.steady_since[rows], since)
+        if notes or self.notes:
+            by_id = {note.id: note for note in notes}
+            for row, host_id in zip(rows.tolist(), batch["id"].tolist(), strict=True):
+                self._set_note(row, by_id.get(host_id))
+
+    def export(self, rows: list[int]) -> tuple[bytes, list[Note]]:
+        """The records of these rows as they travel: with their ages, and their notes."""
+        batch = self.packed.take(rows, axis=0)
+        # A record published within this very instant may seem a rounding error from the future.
+        ages = np.minimum(abs(self._context.now - self.published_at.take(rows)), layout.MAX_AGE_S)
+        batch.view("<f2")[:, layout.AGE_PLACE] = ages
+        return batch.tobytes(), [self.notes[row] for row in rows if row in self.notes]
+
+    def use_own(self, vectors: Vectors) -> None:
+        self.vectors[SELF] = vectors
+
+    def use_solved(self, row: int, vectors: Vectors, typical_ms: float, width: float, at: float) -> None:
+        """A target publishes nothing, so each peer solves its vectors."""
+        self.vectors[row], self.published_at[row] = vectors, at
+        self.traits[row, [layout.TYPICAL, layout.WIDTH]] = typical_ms, width
+
+    def void_before(self, row: int, since: float) -> None:
+        self.steady_since[row] = since
+
+    def disown(self, row: int) -> None:
+        """The host is in another place: its record answers nothing until it publishes another."""
+        self.void_before(row, self._context.now)
+        self.traits[row] = 0
+        if row == SELF:
+            self.version[SELF] = 0
+
+    def forget(self, row: int) -> None:
+        self._clear(row)
+        self._set_note(row, None)
+
+    def _set_note(self, row: int, note: Note | None) -> None:
+        old = self.notes.pop(row, None)
+        if note:
+            self.notes[row] = note
+        if note or old:
+            self._context.emit(NoteChanged(row))

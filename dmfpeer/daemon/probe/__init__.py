@@ -1,0 +1,1 @@
+"""Measuring one round trip, by ICMP or by the UDP echo."""

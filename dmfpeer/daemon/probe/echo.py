@@ -1,0 +1,131 @@
+"""The authenticated UDP echo: a probe that needs no privilege, and that only the named daemon can answer.
+
+    packet = MAC (16 bytes) | version (1) | kind (1) | nanoseconds held (4) | token (8)
+
+Request and reply have one size, so the echo amplifies nothing. The MAC also covers the name of the peer
+that is probed. The responder says how long it held the packet, and that time is taken off the RTT.
+"""
+
+import asyncio
+import hmac
+import socket
+import struct
+import time
+from collections.abc import Callable
+
+from dmfpeer.daemon.address import Address, family_of, mapped, socket_address, unzoned
+from dmfpeer.daemon.counters import Counters
+from dmfpeer.daemon.probe.timing import (
+    MAX_CLOCK_STEP_NS,
+    TOKEN_BYTES,
+    Ancillary,
+    Outcome,
+    Packet,
+    Stopwatch,
+    clock_offset_ns,
+)
+from dmfpeer.daemon.transport.keys import Key, Keyring
+
+ECHO_VERSION = 1
+_REQUEST, _REPLY = 0, 1
+_MAC_BYTES = 16
+_FIELDS = struct.Struct(f"!BBI{TOKEN_BYTES}s")
+PACKET_BYTES = _MAC_BYTES + _FIELDS.size
+_HELD_UNKNOWN = 0xFFFFFFFF
+_IP_PKTINFO = 8  # Python 3.11 lacks the constant
+
+
+class Echo:
+    """Both ends of the echo, on the peer port's UDP socket."""
+
+    def __init__(
+        self,
+        sock: socket.socket,
+        name: str,
+        keyring: Keyring,
+        is_member: Callable[[str], bool],
+        stopwatch: Stopwatch,
+        counters: Counters,
+    ) -> None:
+        self._sock = sock
+        self._name = name
+        self._keyring = keyring
+        self._is_member = is_member
+        self._stopwatch = stopwatch
+        self._rejected = counters.rejected
+        self._clock_offset_ns = clock_offset_ns()
+        if sock.family == socket.AF_INET6:
+            sock.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_RECVPKTINFO, 1)
+        else:
+            sock.setsockopt(socket.IPPROTO_IP, _IP_PKTINFO, 1)
+        stopwatch.watch(sock, self._receive)
+
+    def ping(self, name: str, address: Address) -> asyncio.Future[Outcome]:
+        def send(token: bytes) -> int:
+            if self._sock.family == socket.AF_INET and family_of(address.host) != socket.AF_INET:
+                raise OSError("--listen is an IPv4 address")
+            host = mapped(address.host) if self._sock.family == socket.AF_INET6 else address.host
+            packet = _pack(self._keyring.keys[0], name, _REQUEST, 0, token)
+            destination = socket_address(host, address.port)
+            sent_ns = time.time_ns()
+            self._sock.sendto(packet, destination)
+            return sent_ns
+
+        return self._stopwatch.launch("udp", unzoned(address.host), name, send)
+
+    def _receive(self, packet: Packet) -> None:
+        if len(packet.data) != PACKET_BYTES:
+            self._rejected["malformed"] += 1
+            return
+        version, kind, held_ns, token = _FIELDS.unpack_from(packet.data, _MAC_BYTES)
+        if version != ECHO_VERSION:
+            self._rejected["version"] += 1
+        elif kind == _REQUEST:
+            self._answer(packet, token)
+        elif (flight := self._stopwatch.flight_of("udp", packet)) and self._signer(packet, flight.name):
+            self._stopwatch.land(flight, packet, None if held_ns == _HELD_UNKNOWN else held_ns)
+
+    def _answer(self, packet: Packet, token: bytes) -> None:
+        key = self._signer(packet, self._name)
+        if key is None:
+            return
+        if not self._is_member(packet.host):
+            self._rejected["stranger"] += 1
+            return
+        offset_ns, previous_ns = clock_offset_ns(), self._clock_offset_ns
+        self._clock_offset_ns = offset_ns
+        source = _reply_source(packet.ancillary)
+        held_ns = time.time_ns() - packet.stamp_ns
+        if abs(offset_ns - previous_ns) > MAX_CLOCK_STEP_NS or not 0 <= held_ns < _HELD_UNKNOWN:
+            held_ns = _HELD_UNKNOWN
+        try:
+            self._sock.sendmsg([_pack(key, self._name, _REPLY, held_ns, token)], source, 0, packet.source)
+        except OSError:
+            return  # to the prober this is one lost packet
+
+    def _signer(self, packet: Packet, name: str) -> Key | None:
+        for key in self._keyring.keys:
+            if hmac.compare_digest(packet.data[:_MAC_BYTES], _mac(key, name, packet.data[_MAC_BYTES:])):
+                return key
+        self._rejected["key"] += 1
+        return None
+
+
+def _mac(key: Key, name: str, fields: bytes) -> bytes:
+    return key.derive(b"echo", fields + name.casefold().encode(), _MAC_BYTES)
+
+
+def _pack(key: Key, name: str, kind: int, held_ns: int, token: bytes) -> bytes:
+    fields = _FIELDS.pack(ECHO_VERSION, kind, held_ns, token)
+    return _mac(key, name, fields) + fields
+
+
+def _reply_source(ancillary: Ancillary) -> Ancillary:
+    """Reply from the address that was asked, on a host with several; routing picks the interface."""
+    for level, kind, value in ancillary:
+        if (level, kind) == (socket.IPPROTO_IP, _IP_PKTINFO):
+            return [(level, kind, bytes(4) + value[4:])]
+        if (level, kind) == (socket.IPPROTO_IPV6, socket.IPV6_PKTINFO):
+            link_local = value[:2] == b"\xfe\x80"
+            return [(level, kind, value if link_local else value[:16] + bytes(4))]
+    return []

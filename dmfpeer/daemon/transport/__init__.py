@@ -1,0 +1,1 @@
+"""Carrying the core's calls between peers: sealed, over HTTP."""

@@ -1,0 +1,199 @@
+"""Every tunable number and every rule of cluster size, in one frozen object.
+
+None of these is a setting of the daemon. A test or a benchmark passes its own `Tuning` to a peer.
+`live` is the number of live members, and times are in ticks, so that they follow `--interval`.
+"""
+
+import math
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Tuning:
+    # The update of one host's vectors.
+    step: float = 0.7  # of the way to the solution. Neighbors move at the same time, so 1 oscillates.
+    spread_per_median: float = 1.5  # the scale of ordinary residuals, from their median
+    prior_strength: float = 1.1  # of the pull toward the hosts that look most like this one
+    prior_freedom: float = 0.002  # the variance allowed beyond theirs, for a typical RTT of 1
+    prior_decay: float = 0.97  # of its absence, by the step: fine structure does not grow under a firm prior
+    ridge: float = 0.7  # times k on dimension k, which keeps the vectors from drifting
+    sparse_share: float = 0.35  # with fewer pairs unmeasured than this, the prior relaxes
+    left_out_power: float = 1.6  # how much a pair's leverage at both ends hides of its residual
+    quick_steps: int = 25  # a new fit takes these at once, one a tick
+    trained_steps: int = 10  # before the vectors mean anything,
+    trained_peers: int = 6  # and the measured members that it takes
+    mature_steps: int = 200
+    x_q80: float = 0.5
+    x_fitted: float = 18
+    x_skew: float = 1.2
+    x_faulty: float = 1.5
+    x_tolerance: float = 0.1
+    x_tempered: bool = True
+    x_kinradius: bool = True
+    x_caution: float = 0.7
+    x_grades: float = 1
+    x_seed: float = 0.01
+    x_represented: bool = True
+    x_selection: float = 2.5
+    x_widthshare: bool = True
+    x_neighborspread: bool = True
+    x_kinrank: bool = True
+    x_margin: float = 1.03
+    x_doubt: float = 2
+    x_erratic: float = 3.5
+    x_doubtdev: bool = True
+    x_short: float = 5
+    x_lost: float = 0.04
+    x_central: bool = True
+    x_outdated: bool = True
+    x_searchon: bool = True
+
+    # Pairs within a site.
+    site_share: float = 0.05  # of the typical RTT: a nearer host is of the same site
+    site_weight: float = 0.25  # of such a pair, once the vectors cannot fit it
+    site_members: int = 6  # that a peer seeks out, before it only looks for their anchors
+    anchor_share: float = 0.02  # of the typical RTT: how much farther than the nearest peer an anchor may be
+    anchored_low_share: float = 0.25  # of the RTT through the anchor: the lower end of the interval
+
+    # Samples of one path.
+    window: int = 8  # samples near the floor that the RTT is taken from
+    remembered_samples: int = 32  # of any size
+    surprise_share: float = 0.08  # a sample this far from the RTT needs another to confirm it
+    surprise_floor_ms: float = 0.05  # scheduling noise on the hosts themselves
+    margin_share: float = 0.03  # a few samples understate how far the RTT may be from them
+    false_rise_chance: float = 1e-5  # that a run of slow samples on a wavering path is no new route
+    shift_paths: int = 6  # that move by one amount before the host's own link is blamed
+    volatility_gain: float = 0.03
+    stale_drift: float = 0.004  # the mean square relative change at which measurements are out of date
+    memory_ticks: int = 3600  # for which a path that nobody probes is kept
+    held_out_ticks: int = 30  # until the vectors have forgotten a pair that is left out of the fit
+
+    # Whom to probe.
+    quick_share: float = 0.5  # of the places fill at once. The rest wait for vectors to guide the choice,
+    guided_ticks: int = 230  # and take this long, so that each choice learns from the last
+    slowest_ticks: int = 6
+    enough_share: float = 0.28
+    enough_per_neighbor: float = 1.6
+    tenure_ticks: int = 4200  # a place changes hands once in this long
+    kept_nearest: int = 4  # neighbors never lose their places
+    near_every: int = 5
+    near_tries: int = 10  # that find nobody much nearer, before the search for the nearest member rests
+    near_gain: float = 0.2
+    near_retry_ticks: int = 300
+    predicted_share: float = 0.3
+    firewall_cuts: int = 8  # past these, each further cut makes the peer try all members
+    sweep_ticks: int = 30
+    target_ticks: int = 20  # between probes of one target
+    fewest_probers: int = 3  # that a target is placed from
+    lookalikes: int = 8  # members that supply a target's prior
+
+    # Members.
+    cut_failures: int = 4  # in a row, of exchanges or of a target's probes
+    checks: int = 2  # light exchanges in one tick
+    cut_retry_ticks: int = 5
+    roam_ticks: int = 10  # between calls to a dead member, or a random one
+    isolated_ticks: int = 8  # of silence
+    most_observers: int = 10
+    doubts_per_message: int = 4
+    uncalled_exchanges: int = 6  # that a peer begins without being called, before it asks for a call
+    farewells: int = 4
+    joins: int = 3  # seeds tried at once
+    tombstone_ticks: int = 900  # for which a dead member is listed
+    housekeeping_ticks: int = 20
+    share_gain: float = 0.1  # of running shares and rates
+
+    # Gossip. Sizes are of one message.
+    settled_room_bytes: int = 1700  # that a caller offers for records,
+    eager_room_bytes: int = 5600  # after a start or a change,
+    most_room_bytes: int = 60_000  # and while it learns the members
+    served_bytes: int = 2200  # a tick, that a peer shares among its settled callers
+    reply_bytes: int = 800
+    busy_reply_bytes: int = 1150
+    busy_calls: float = 1.8  # a tick: past this, callers keep routine results to themselves,
+    spared_results: int = 7  # so many in a row
+    news_bytes: int = 600
+    urgent_rides: int = 4
+    urgent_ticks: int = 40  # after a start or a change, records travel as news
+    neighbor_priority: float = 3  # of a record that the caller trains on
+    record_half_life_ticks: int = 10
+    publish_share: float = 0.2  # of the spread: predictions that have moved this far are published
+    reported_share: float = 0.05  # a published measurement that has moved this far is published again
+    largest_version_step: int = 32
+
+    # Decisions.
+    runners_up: int = 32  # candidates whose intervals are looked at, beyond those asked for
+    sure_reach: float = 1.1  # an interval that ends above this many RTTs counts as cost
+    sure_gain: float = 0.4  # of the interval's reach: the least gain of a detour
+
+    def surprise_ms(self, rtt_ms: float) -> float:
+        return self.surprise_share * rtt_ms + self.surprise_floor_ms
+
+    def longest_call_ms(self, rtt_ms: float) -> float:
+        """A handshake and a request, with time to answer it."""
+        return 2.5 * rtt_ms + 10
+
+    def held_out_pairs(self, measured: int) -> float:
+        return 0 if measured < 3 else 1 + 0.02 * (measured - 10)
+
+    def pace(self, live: int) -> float:
+        """What a step counts for: less where the others' vectors are renewed slowly."""
+        return min(max(1000 / live, 0.5), 1)
+
+    def update_ticks(self, live: int, eager: bool) -> int:
+        return (3 if eager else 5) + min(live // 140, 5)
+
+    def eager_ticks(self, live: int, neighbors: int) -> float:
+        """A few rounds of the neighbors."""
+        return min(max(4 * min(neighbors, live / 3), 45), 300)
+
+    def room_bytes(self, tick: int, eager: bool) -> int:
+        """A new peer lacks every record."""
+        usual = self.eager_room_bytes if eager else self.settled_room_bytes
+        return max(usual, self.most_room_bytes * 12 // (12 + tick) if eager else 0)
+
+    def digest_bytes(self, room: int) -> int:
+        return min(max(room // 6, 480), 5120)
+
+    def heartbeat_ticks(self, live: int) -> int:
+        """The longest that a peer goes without publishing. All heartbeats together fit the settled room."""
+        return max(30, live // 4)
+
+    def travel_ticks(self, live: int) -> float:
+        """For a record that is no news to reach everyone."""
+        return live / 6
+
+    def measured_life_ticks(self, neighbors: int) -> int:
+        """A few rounds of the neighbors."""
+        return max(400, 3 * neighbors)
+
+    def published_life_ticks(self, live: int, neighbors: int) -> float:
+        """A measurement waits for a probe, then for a heartbeat, and then it travels."""
+        waits = neighbors + self.heartbeat_ticks(live) + self.travel_ticks(live)
+        return max(self.measured_life_ticks(neighbors), waits)
+
+    def silence_ticks(self, live: int) -> int:
+        """Without a record, before a member that only connects outward is a suspect."""
+        return 4 * self.heartbeat_ticks(live)
+
+    def news_rides(self, live: int) -> int:
+        return math.ceil(3 * math.log10(live + 1)) + 1
+
+    def observers_needed(self, mistaken_share: float) -> int:
+        """More, the more exchanges fail although the member is there."""
+        return min(2 + int(30 * mistaken_share), self.most_observers)
+
+    def suspect_ticks(self, live: int, failing_share: float) -> float:
+        """For the charge to reach the member, and its answer to come back."""
+        return 6 * max(1, math.log10(live)) * (1 + 4 * failing_share)
+
+    @property
+    def out_of_touch_ticks(self) -> int:
+        """A peer without news drops its members before the others can have forgotten one of them."""
+        return self.tombstone_ticks * 8 // 9
+
+    def join_ticks(self, seeds: int, alone: bool) -> int:
+        """The longest pause between tries of one seed."""
+        return 3 if alone else 30 * seeds
+
+
+DEFAULT = Tuning()

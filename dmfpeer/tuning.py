@@ -22,7 +22,6 @@ class Tuning:
     quick_steps: int = 25  # a new fit takes these at once, one a tick
     trained_steps: int = 10  # before the vectors mean anything,
     trained_peers: int = 6  # and the measured members that it takes
-    mature_steps: int = 200
     x_q80: float = 0.5
     x_fitted: float = 18
     x_skew: float = 1.2
@@ -63,7 +62,6 @@ class Tuning:
     margin_share: float = 0.03  # a few samples understate how far the RTT may be from them
     false_rise_chance: float = 1e-5  # that a run of slow samples on a wavering path is no new route
     shift_paths: int = 6  # that move by one amount before the host's own link is blamed
-    volatility_gain: float = 0.03
     stale_drift: float = 0.004  # the mean square relative change at which measurements are out of date
     memory_ticks: int = 3600  # for which a path that nobody probes is kept
     held_out_ticks: int = 30  # until the vectors have forgotten a pair that is left out of the fit
@@ -94,10 +92,8 @@ class Tuning:
     roam_ticks: int = 10  # between calls to a dead member, or a random one
     isolated_ticks: int = 8  # of silence
     most_observers: int = 10
-    doubts_per_message: int = 4
     uncalled_exchanges: int = 6  # that a peer begins without being called, before it asks for a call
-    farewells: int = 4
-    joins: int = 3  # seeds tried at once
+    fanout: int = 4  # peers called at once, to join or to leave
     tombstone_ticks: int = 900  # for which a dead member is listed
     housekeeping_ticks: int = 20
     share_gain: float = 0.1  # of running shares and rates
@@ -138,6 +134,10 @@ class Tuning:
     def pace(self, live: int) -> float:
         """What a step counts for: less where the others' vectors are renewed slowly."""
         return min(max(1000 / live, 0.5), 1)
+
+    def mature_steps(self, live: int) -> int:
+        """After which the prior has all but a hundredth of its strength."""
+        return math.ceil(math.log(0.01, self.prior_decay) / self.pace(live))
 
     def update_ticks(self, live: int, eager: bool) -> int:
         return (3 if eager else 5) + min(live // 140, 5)

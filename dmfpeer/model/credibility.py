@@ -5,6 +5,7 @@ does not show this: with few paths, a fit bends until it explains even a garbled
 """
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dmfpeer.model.loss import MAX_SPREAD
 from dmfpeer.model.quantile import quantile
@@ -14,16 +15,19 @@ WITNESSES = 9
 # Vectors count half once their directions differ by this many times the usual, plus this share of the
 # typical root.
 USUAL_GAPS, ROOT_SHARE = 4, 0.04
-# A host with this spread cannot explain its own measurements. Where most hosts can, it has this weight.
-LOST_SPREAD, LOST_WEIGHT = 0.99 * MAX_SPREAD, 0.01
+LOST_WEIGHT = 0.01
 
 _SIGNS = np.repeat(np.array([1, -1], np.float32), SIDE)
 
 
 def credibility(vectors: Vectors, spreads: Floats, typical_ms: float) -> Floats:
     """Near 1 for each sound host, and near 0 for one that is garbled, or alone in fitting nothing."""
-    lost = spreads >= max(LOST_SPREAD, 2 * quantile(spreads, 0.5))
-    return _coherence(vectors, typical_ms) * np.where(lost, LOST_WEIGHT, 1.0)
+    return _coherence(vectors, typical_ms) * np.where(lost(spreads), LOST_WEIGHT, 1.0)
+
+
+def lost(spreads: Floats) -> NDArray[np.bool_]:
+    """The hosts that cannot explain their own measurements, where most hosts can."""
+    return spreads >= max(0.99 * MAX_SPREAD, 2 * quantile(spreads, 0.5))
 
 
 def _coherence(vectors: Vectors, typical_ms: float) -> Floats:

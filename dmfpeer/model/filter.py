@@ -38,7 +38,7 @@ class SampleFilter:
         return self._returns > 1
 
     def add(self, sample_ms: float) -> bool:
-        """Take a sample. False if the floor is in doubt, and the path should be probed again soon."""
+        """Take a sample. False if the floor is unconfirmed, and the path should be probed again soon."""
         tuning = self._tuning
         seen = self._seen = [*self._seen[1 - tuning.remembered_samples :], sample_ms]
         self._returns *= 1 - 1 / tuning.remembered_samples

@@ -19,7 +19,7 @@ _BAND_EDGES = 2.0 ** np.arange(-3, 6)
 def represented(roots: Floats, deviations: Floats, unmeasured_roots: Floats) -> Floats:
     """How many unmeasured pairs each measured one stands for, up to a common factor.
 
-    Measured pairs are no fair sample: doubtful ones are chosen more often, and those within a site less.
+    Measured pairs are no fair sample: unsure ones are chosen more often, and those within a site less.
     Both kinds of root are predicted ones. Deviations are multiples of the usual one.
     """
     weights = deviations.clip(0.5, 5) ** -SELECTION_POWER

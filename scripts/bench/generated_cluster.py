@@ -97,12 +97,12 @@ class Crowd(Peer):
         batch = []
         for number, learned in enumerate(self.world.vectors()[:members]):
             others = (number + self.rng.integers(1, members, 64)) % members
-            links = others[self.world.rtt_ms(number, others).argsort()[: layout.LINKS]]
-            numbers = np.zeros(layout.LINK_AGE + layout.LINKS)
+            reports = others[self.world.rtt_ms(number, others).argsort()[: layout.REPORTS]]
+            numbers = np.zeros(layout.REPORT_AGE + layout.REPORTS)
             numbers[layout.STEADY] = layout.MAX_AGE_S
-            numbers[layout.FIRST_TRAIT : layout.LINK_RTT] = 150, 0.03, 0.05, 0.08
-            numbers[layout.LINK_RTT : layout.LINK_AGE] = self.world.rtt_ms(number, links)
-            batch.append(layout.pack(ids.item(number), 1, short_ids[links], numbers, learned))
+            numbers[layout.FIRST_TRAIT : layout.REPORT_RTT] = 150, 0.03, 0.05, 0.08
+            numbers[layout.REPORT_RTT : layout.REPORT_AGE] = self.world.rtt_ms(number, reports)
+            batch.append(layout.pack(ids.item(number), 1, short_ids[reports], numbers, learned))
         self.batch = np.concatenate(batch)
         self._parts.records.store(self.rows, self.batch, [], clock.now())
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from dmfpeer.core.gossip.links import choose_links
+from dmfpeer.core.gossip.reports import choose_reports
 from dmfpeer.core.query.decisions import Placement, detour
 from dmfpeer.core.query.estimator import UNREACHABLE
 from dmfpeer.core.query.view import UnknownHost
@@ -89,7 +89,7 @@ def test_an_unsure_prediction_loses_to_a_sure_one_that_is_a_little_slower():
     view = fleet.peers[19].view
     client, nearer, farther = (view.resolve(f"host-{host}") for host in (3, 8, 9))
     records = parts(fleet.peers[19]).records
-    records.links[:] = 0  # leaves only predictions
+    records.reported[:] = 0  # leaves only predictions
 
     def best():
         ranked = place(view, [client], np.array([nearer, farther]), "mean", 1, fleet.now)
@@ -108,7 +108,7 @@ def test_members_publish_their_nearest_their_worst_fitted_and_their_paths_to_hub
     learned = np.zeros((100, 2, RANK + 1))
     learned[..., RANK] = 5
     learned[50:55, :, RANK] = 1  # near to everyone
-    links = choose_links(rtt_ms, root, from_learned(learned)).tolist()
-    assert links[:3] == [0, 1, 2]
-    assert sorted(links[3:5]) == [70, 80]
-    assert sorted(links[5:]) == [50, 51, 52, 53, 54]
+    reports = choose_reports(rtt_ms, root, from_learned(learned)).tolist()
+    assert reports[:3] == [0, 1, 2]
+    assert sorted(reports[3:5]) == [70, 80]
+    assert sorted(reports[5:]) == [50, 51, 52, 53, 54]

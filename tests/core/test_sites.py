@@ -28,7 +28,7 @@ def test_a_third_peer_answers_well_for_pairs_within_a_site(fleet):
 
 
 def test_the_hosts_of_a_site_agree_on_an_anchor(fleet):
-    anchors = np.array([parts(fleet.peers[host]).records.links[SELF, ANCHOR] for host in range(len(SITE))])
+    anchors = np.array([parts(fleet.peers[host]).records.reported[SELF, ANCHOR] for host in range(len(SITE))])
     # The anchor itself names another.
     assert np.median([len(set(anchors[site == SITE])) for site in range(SITES)]) == 2
 
@@ -37,7 +37,10 @@ def test_no_prediction_is_slower_than_the_way_through_a_shared_anchor(fleet):
     records, resolve = parts(fleet.peers[0]).records, fleet.peers[0].view.resolve
     rows = [resolve(fleet.name(host)) for host in np.flatnonzero(SITE == 3)]
     a, b = next(
-        (a, b) for a in rows for b in rows if a != b and records.links[a, ANCHOR] == records.links[b, ANCHOR]
+        (a, b)
+        for a in rows
+        for b in rows
+        if a != b and records.reported[a, ANCHOR] == records.reported[b, ANCHOR]
     )
     kept = records.vectors[b].copy()
     records.vectors[b] = records.vectors[SELF]  # as if at another site

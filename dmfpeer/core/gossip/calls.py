@@ -59,7 +59,7 @@ class Calls:
 
     def farewells(self) -> list[Contact]:
         rows = self._answering().tolist()
-        chosen = self._context.rng.sample(rows, min(self._tuning.farewells, len(rows)))
+        chosen = self._context.rng.sample(rows, min(self._tuning.fanout, len(rows)))
         return [self._contact(row, light=True) for row in chosen]
 
     def ended(self, call: Call, failure: Failure | None) -> None:

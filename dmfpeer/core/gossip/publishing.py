@@ -7,7 +7,7 @@ import numpy as np
 from dmfpeer.core import limits
 from dmfpeer.core.columns import SELF, Rows
 from dmfpeer.core.context import Context
-from dmfpeer.core.gossip.links import choose_links, misfit
+from dmfpeer.core.gossip.reports import choose_reports, misfit
 from dmfpeer.core.members.cards import ALIVE, SUSPECT, target_id
 from dmfpeer.core.members.table import Members
 from dmfpeer.core.paths.table import OUTGOING, Paths
@@ -49,7 +49,7 @@ class Publisher:
         others = records.vectors.take(rows, axis=0)
         root = others @ records.mirror(records.vectors[SELF])
         anchor = choose_anchor(self._members, records, rows, rtt_ms, fit.typical_ms, tuning)
-        links, note = choose_links(rtt_ms, root, others, anchor), self._note()
+        reports, note = choose_reports(rtt_ms, root, others, anchor), self._note()
 
         moved = (root - others @ records.mirror(self._published)) / residual_unit(rtt_ms, fit.typical_ms)
         change = math.sqrt(moved @ moved / max(len(rows), 1)) / (tuning.publish_share * fit.spread)
@@ -57,29 +57,29 @@ class Publisher:
             change = tuning.largest_version_step
         elif self._context.tick >= self._published_tick + tuning.heartbeat_ticks(self._members.live):
             change = max(change, 1)
-        elif change < 1 and self._links_changed(rows[links], misfit(rtt_ms[links], root[links])):
+        elif change < 1 and self._reports_changed(rows[reports], misfit(rtt_ms[reports], root[reports])):
             change = 2
         if change >= 1:
             self.version = min(
                 self.version + int(min(change, tuning.largest_version_step)), layout.MAX_VERSION
             )
-            self._publish(fit, trained, rows[links], note)
+            self._publish(fit, trained, rows[reports], note)
 
-    def _publish(self, fit: Fit, trained: bool, links: Rows, note: Note | None) -> None:
+    def _publish(self, fit: Fit, trained: bool, reports: Rows, note: Note | None) -> None:
         members, records, paths, now = self._members, self._records, self._paths, self._context.now
-        numbers = np.zeros(layout.LINK_AGE + layout.LINKS)
+        numbers = np.zeros(layout.REPORT_AGE + layout.REPORTS)
         numbers[layout.STEADY] = now - records.steady_since[SELF]
         numbers[layout.URGENT] = self._context.tick < self._urgent_until
-        numbers[layout.FIRST_TRAIT : layout.LINK_RTT] = (
+        numbers[layout.FIRST_TRAIT : layout.REPORT_RTT] = (
             fit.typical_ms,
             fit.spread,
             fit.deviation,
             trained * fit.width,
         )
-        numbers[layout.LINK_RTT :][: len(links)] = paths.rtt_ms[links, OUTGOING]
-        numbers[layout.LINK_AGE :][: len(links)] = now - paths.measured_at[links]
+        numbers[layout.REPORT_RTT :][: len(reports)] = paths.rtt_ms[reports, OUTGOING]
+        numbers[layout.REPORT_AGE :][: len(reports)] = now - paths.measured_at[reports]
         record = layout.pack(
-            members.ids.item(SELF), self.version, members.short_ids[links], numbers, fit.learned
+            members.ids.item(SELF), self.version, members.short_ids[reports], numbers, fit.learned
         )
         records.store(np.array([SELF]), record, [note] if note else [], now)
         self._published, self._published_tick = records.vectors[SELF].copy(), self._context.tick
@@ -88,17 +88,21 @@ class Publisher:
     def _differ(self, old_ms: float, new_ms: float) -> bool:
         return abs(new_ms - old_ms) > self._tuning.reported_share * old_ms + self._tuning.surprise_floor_ms
 
-    def _links_changed(self, links: Rows, misfits: Floats) -> bool:
+    def _reports_changed(self, reports: Rows, misfits: Floats) -> bool:
         """Whether others would now answer a pair wrongly, or miss this peer's nearest or its anchor."""
         records, short_ids = self._records, self._members.short_ids
         published = dict(
-            zip(records.links[SELF].tolist(), records.numbers[SELF, layout.LINK_RTT :].tolist(), strict=False)
+            zip(
+                records.reported[SELF].tolist(),
+                records.numbers[SELF, layout.REPORT_RTT :].tolist(),
+                strict=False,
+            )
         )
-        for place, (row, error) in enumerate(zip(links.tolist(), misfits.tolist(), strict=True)):
+        for place, (row, error) in enumerate(zip(reports.tolist(), misfits.tolist(), strict=True)):
             old_ms = published.get(short_ids.item(row))
             if old_ms is None:
                 if place <= ANCHOR or (
-                    place == layout.NEAR_LINKS and error > 2 * self._tuning.reported_share
+                    place == layout.NEAR_REPORTS and error > 2 * self._tuning.reported_share
                 ):
                     return True
             elif self._differ(old_ms, self._paths.rtt_ms.item(row, OUTGOING)):

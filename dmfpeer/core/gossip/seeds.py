@@ -41,7 +41,7 @@ class Seeds:
             for address, seed in self._seeds.items()
             if not seed.busy and tick - seed.tried_at_tick >= min(seed.pause_ticks, longest)
         ]
-        chosen = [address for _, _, address in sorted(due)[: self._tuning.joins]]
+        chosen = [address for _, _, address in sorted(due)[: self._tuning.fanout]]
         for address in chosen:
             self._seeds[address].busy, self._seeds[address].tried_at_tick = True, tick
         return [Contact("", *address) for address in chosen]
@@ -59,5 +59,7 @@ class Seeds:
             if seed.failure and not seed.is_self
         ]
         return (
-            [f"cannot join through {'; '.join(failed[: self._tuning.joins])}; still trying"] if failed else []
+            [f"cannot join through {'; '.join(failed[: self._tuning.fanout])}; still trying"]
+            if failed
+            else []
         )

@@ -32,7 +32,12 @@ class Learner:
         typical_ms, spread, deviation, width, _ = self._records.traits[SELF].tolist()
         learned, self.trained = self._records.vectors[SELF][LEARNED].astype(np.float64), width > 0
         self.fit = Fit(
-            learned, typical_ms, spread, deviation, width, self.trained * self._tuning.mature_steps
+            learned,
+            typical_ms,
+            spread,
+            deviation,
+            width,
+            self.trained * self._tuning.mature_steps(self._members.live),
         )
 
     def start_over(self) -> None:

@@ -124,8 +124,9 @@ class Suspicion:
         if not self._to_pass:
             return []
         witness = self._members.ids.item(row)
-        fresh = [d for d in self._to_pass.values() if witness != d.id and witness not in d.observers]
-        self._passing[row] = fresh[-self._tuning.doubts_per_message :]
+        self._passing[row] = [
+            d for d in self._to_pass.values() if witness != d.id and witness not in d.observers
+        ]
         return self._passing[row]
 
     def problems(self) -> list[str]:

@@ -8,7 +8,7 @@ from dmfpeer.core.context import Context
 from dmfpeer.core.members.table import Members
 from dmfpeer.core.paths.table import OUTGOING, Paths
 from dmfpeer.core.records.anchors import ANCHOR
-from dmfpeer.core.records.layout import LINK_AGE, LINK_RTT, SPREAD
+from dmfpeer.core.records.layout import REPORT_AGE, REPORT_RTT, SPREAD
 from dmfpeer.core.records.table import Records
 from dmfpeer.model.credibility import credibility
 from dmfpeer.model.vectors import unbounded_rtt
@@ -31,7 +31,7 @@ class NearSearch:
         if not width or not len(candidates):
             return None
         site = np.flatnonzero(self._paths.rtt_ms[:, OUTGOING] < tuning.site_share * typical_ms)
-        if len(site) and (row := self._linked_to_site(candidates, site, typical_ms)) is not None:
+        if len(site) and (row := self._reported_in_site(candidates, site, typical_ms)) is not None:
             return row
         if nearest_ms < self._best_ms * (1 - tuning.near_gain):
             self._best_ms, self._paid_at = nearest_ms, tick
@@ -45,20 +45,21 @@ class NearSearch:
             self._paid_at = max(self._paid_at, tick) + tuning.near_retry_ticks
         return row
 
-    def _linked_to_site(self, candidates: Rows, site: Rows, typical_ms: float) -> int | None:
-        """A member that the links of the site's members put within it, and the prediction twice as far."""
+    def _reported_in_site(self, candidates: Rows, site: Rows, typical_ms: float) -> int | None:
+        """A member that the reports of the site's members put within it, and the prediction twice as far."""
         records, tuning = self._records, self._tuning
         followed = slice(None) if len(site) < tuning.site_members else slice(ANCHOR, ANCHOR + 1)
         relayed_ms = (
-            self._paths.rtt_ms[site, OUTGOING, None] + records.numbers[site, LINK_RTT:LINK_AGE][:, followed]
+            self._paths.rtt_ms[site, OUTGOING, None]
+            + records.numbers[site, REPORT_RTT:REPORT_AGE][:, followed]
         )
         short = relayed_ms < tuning.site_share * typical_ms
-        named, first = np.unique(records.links[site, followed][short], return_index=True)
-        places, links = (self._members.short_ids[candidates, None] == named).nonzero()
-        if not len(places):
+        rows = self._members.rows_of_short(records.reported[site, followed][short])
+        unmeasured = np.isin(rows, candidates)
+        if not unmeasured.any():
             return None
-        rows = candidates[places]
-        excess = unbounded_rtt(records.own_roots(rows)) / relayed_ms[short][first[links]]
+        rows = rows[unmeasured]
+        excess = unbounded_rtt(records.own_roots(rows)) / relayed_ms[short][unmeasured]
         return int(rows[excess.argmax()]) if excess.max() > 2 else None
 
     def _most_alike(self, candidates: Rows, within_ms: float, typical_ms: float) -> int | None:

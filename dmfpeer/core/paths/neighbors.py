@@ -16,7 +16,7 @@ from dmfpeer.core.members.table import Members
 from dmfpeer.core.paths.near import NearSearch
 from dmfpeer.core.paths.table import OUTGOING, Paths
 from dmfpeer.core.paths.unsure import UnsurePairs
-from dmfpeer.core.records.layout import NEAR_LINKS
+from dmfpeer.core.records.layout import NEAR_REPORTS
 from dmfpeer.core.records.table import Records
 from dmfpeer.model.update import Fit
 
@@ -100,7 +100,7 @@ class Neighbors:
     def _pressing(self) -> int | None:
         members, paths = self._members, self._paths
         if paths.shift_suspected:
-            for row in members.rows_of_short(self._records.links[SELF, :NEAR_LINKS]).tolist():
+            for row in members.rows_of_short(self._records.reported[SELF, :NEAR_REPORTS]).tolist():
                 if row >= 0 and self._usable(row):
                     return self.adopt(row)
         while self._again:

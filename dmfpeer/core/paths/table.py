@@ -141,7 +141,7 @@ class Paths(Table):
         confirmed = samples.add(rtt_ms)
         change = min(abs(samples.rtt_ms - before) / before, 0.5)
         if confirmed or change:
-            self.volatility += self._tuning.volatility_gain * (change * change - self.volatility)
+            self.volatility += (change * change - self.volatility) / self._tuning.remembered_samples
             self._measured(row, now)
         if not confirmed:
             return Taken.UNCONFIRMED

@@ -8,7 +8,7 @@ from dmfpeer.core.context import Context
 from dmfpeer.core.members.table import Members
 from dmfpeer.core.records.layout import DEVIATION, SPREAD, WIDTH
 from dmfpeer.core.records.table import Records
-from dmfpeer.model.credibility import LOST_SPREAD, credibility
+from dmfpeer.model.credibility import credibility, lost
 from dmfpeer.model.loss import residual_unit
 from dmfpeer.model.quantile import quantile
 from dmfpeer.model.update import Fit, root_variance
@@ -54,9 +54,11 @@ class UnsurePairs:
         unsure /= quantile(unsure[trained], 0.5) + 1e-30
         # Measuring a faulty member teaches the vectors nothing, however unsure it looks.
         unsure *= credibility(vectors, traits[:, SPREAD], fit.typical_ms) ** 2
-        lost = records.traits[:, SPREAD] >= LOST_SPREAD
-        if np.count_nonzero(lost) <= tuning.x_lost * self._members.live:
-            unsure[lost[rows]] = 20
+        # Only a measurement says anything about a member whose vectors explain nothing.
+        published = np.flatnonzero(records.version)
+        hopeless = published[lost(records.traits[published, SPREAD].astype(np.float64))]
+        if len(hopeless) <= tuning.x_lost * self._members.live:
+            unsure[np.isin(rows, hopeless)] = 20
         chances = np.where(trained, unsure.clip(0.2, 20), 1) ** tuning.x_doubt
         # A member must answer the probes, so none is drawn far more often than the others.
         return np.asarray(np.minimum(chances, 10 * chances.mean()))

@@ -14,7 +14,7 @@ from dmfpeer.core.members.cards import DEAD, LEFT, SUSPECT
 from dmfpeer.core.parts import Parts
 from dmfpeer.core.query.notes import NoteIndex
 from dmfpeer.core.records.ends import Each, End, One, Ranked
-from dmfpeer.core.records.layout import LINK_AGE, LINK_RTT, MAX_AGE_S
+from dmfpeer.core.records.layout import MAX_AGE_S, REPORT_AGE, REPORT_RTT
 from dmfpeer.core.records.predictions import predict
 
 PREDICTED, MEASURED, SAME_HOST, UNREACHABLE, UNKNOWN = range(5)
@@ -53,8 +53,8 @@ class Estimator:
         best: Ranked = 0 * source, source, predicted_ms, low_ms, high_ms, age_s
 
         for reporter, other in ((a, b),) if self._config.directed else ((a, b), (b, a)):
-            link = ops.link(records.links, members, reporter, other)
-            best = prefer(best, link >= 0, self._linked, reporter, other, link, now)
+            report = ops.report(records.reported, members, reporter, other)
+            best = prefer(best, report >= 0, self._reported, reporter, other, report, now)
             if records.notes:
                 entry = self._notes.find(reporter, other)
                 best = prefer(best, entry > 0, self._noted, reporter, other, entry, now)
@@ -64,10 +64,10 @@ class Estimator:
         _, source, rtt_ms, low_ms, high_ms, age_s = prefer(best, same, _same_host)
         return Answer(rtt_ms, source, ops.where(same, 0.0, predicted_ms), low_ms, high_ms, abs(age_s))
 
-    def _linked(self, reporter: End, other: End, link: Each, now: float) -> Ranked:
+    def _reported(self, reporter: End, other: End, report: Each, now: float) -> Ranked:
         at, numbers = self._ops.at, self._records.numbers
-        measured_at = at(self._records.published_at, reporter) - at(numbers, reporter, LINK_AGE + link)
-        return self._published(reporter, other, at(numbers, reporter, LINK_RTT + link), measured_at, now)
+        measured_at = at(self._records.published_at, reporter) - at(numbers, reporter, REPORT_AGE + report)
+        return self._published(reporter, other, at(numbers, reporter, REPORT_RTT + report), measured_at, now)
 
     def _noted(self, reporter: End, other: End, entry: Each, now: float) -> Ranked:
         rtt_ms, age_s = self._ops.cells(self._notes.values, entry)

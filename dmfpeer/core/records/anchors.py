@@ -14,7 +14,7 @@ from dmfpeer.core.records.table import Records
 from dmfpeer.model.vectors import Floats
 from dmfpeer.tuning import Tuning
 
-ANCHOR = 1  # its place among a record's links
+ANCHOR = 1  # its place among a record's reports
 
 
 def choose_anchor(

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from dmfpeer.core.columns import Rows
 from dmfpeer.core.members.table import Members
-from dmfpeer.core.records.layout import LINKS
+from dmfpeer.core.records.layout import REPORTS
 
 # A row, or an array of rows. Of a pair's two ends either may be an array.
 End = Any
@@ -39,9 +39,9 @@ class One:
         return float(vectors[row].dot(mirror))
 
     @staticmethod
-    def link(links: NDArray[np.uint32], members: Members, reporter: End, other: End) -> Each:
-        """The place of `other` among the links of `reporter`, or -1."""
-        listed, short_id = links[reporter].tolist(), members.short_ids.item(other)
+    def report(reports: NDArray[np.uint32], members: Members, reporter: End, other: End) -> Each:
+        """The place of `other` among the reports of `reporter`, or -1."""
+        listed, short_id = reports[reporter].tolist(), members.short_ids.item(other)
         return listed.index(short_id) if short_id in listed else -1
 
     @staticmethod
@@ -78,16 +78,16 @@ class Many(One):
         return ((vectors @ mirror)[row] if most else vectors.take(row, axis=0) @ mirror).astype(np.float64)
 
     @staticmethod
-    def link(links: NDArray[np.uint32], members: Members, reporter: End, other: End) -> Each:
-        places: Rows = np.full(len(links) + 1, -1)
+    def report(reports: NDArray[np.uint32], members: Members, reporter: End, other: End) -> Each:
+        places: Rows = np.full(len(reports) + 1, -1)
         if isinstance(reporter, int):
-            places[members.rows_of_short(links[reporter])] = np.arange(LINKS)
+            places[members.rows_of_short(reports[reporter])] = np.arange(REPORTS)
             return places[other]
         if isinstance(other, int):
-            rows, found = np.divmod(np.flatnonzero(links == members.short_ids.item(other)), LINKS)
+            rows, found = np.divmod(np.flatnonzero(reports == members.short_ids.item(other)), REPORTS)
             places[rows] = found
             return places[reporter]
-        match = links.take(reporter, axis=0) == members.short_ids[other, None]
+        match = reports.take(reporter, axis=0) == members.short_ids[other, None]
         return np.where(match.any(axis=1), match.argmax(axis=1), -1)
 
     @staticmethod

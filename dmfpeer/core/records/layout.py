@@ -15,30 +15,30 @@ from dmfpeer.model.interval import MAX_WIDTH
 from dmfpeer.model.loss import MAX_SPREAD, MIN_SPREAD
 from dmfpeer.model.vectors import RANK, Floats, Vectors, from_learned
 
-# A record's links are measurements of the member's own, first to its nearest peers, then those that its
+# A record's reports are measurements of the member's own, first to its nearest peers, then those that its
 # vectors explain worst.
-LINKS, NEAR_LINKS, MISFIT_LINKS = 10, 3, 2
+REPORTS, NEAR_REPORTS, MISFIT_REPORTS = 10, 3, 2
 
 # Columns of `numbers`. STEADY is how long before publishing the member's RTTs last shifted as a whole.
 AGE, STEADY, SCALE, URGENT, FIRST_TRAIT = range(5)
-LINK_RTT, LINK_AGE = 8, 8 + LINKS
-# The traits are the five columns from FIRST_TRAIT: the last one is the first link's RTT.
+REPORT_RTT, REPORT_AGE = 8, 8 + REPORTS
+# The traits are the five columns from FIRST_TRAIT: the last one is the first report's RTT.
 # A width of 0 marks vectors that are not yet fit to answer from.
 TYPICAL, SPREAD, DEVIATION, WIDTH, NEAREST = range(5)
-TRAITS = slice(FIRST_TRAIT, LINK_RTT + 1)
+TRAITS = slice(FIRST_TRAIT, REPORT_RTT + 1)
 
 RECORD = np.dtype(
     [
         ("id", "<u8"),
         ("version", "<u4"),
-        ("peers", "<u4", LINKS),  # short ids; 0 for an unused link
-        ("numbers", "<f2", LINK_AGE + LINKS),
+        ("peers", "<u4", REPORTS),  # short ids; 0 for an unused report
+        ("numbers", "<f2", REPORT_AGE + REPORTS),
         ("learned", "<i2", (2, RANK + 1)),  # in units of SCALE / FULL_SCALE
     ]
 )
 Batch = NDArray[np.void]
 HEAD = struct.Struct(f"<QI{RECORD.itemsize - 12}x")  # a record's id and version
-AGE_PLACE = (12 + 4 * LINKS) // 2 + AGE  # of the age, in a record seen as half-precision floats
+AGE_PLACE = (12 + 4 * REPORTS) // 2 + AGE  # of the age, in a record seen as half-precision floats
 
 FULL_SCALE = 32767
 MAX_AGE_S = 60_000.0  # near the largest half-precision float
@@ -55,8 +55,8 @@ _BOUNDS = np.array(
         (MIN_SPREAD, MAX_SPREAD),
         (0, MAX_SCALE),
         (0, MAX_WIDTH),
-        *[(0, limits.MAX_RTT_MS)] * LINKS,
-        *[(0, MAX_AGE_S)] * LINKS,
+        *[(0, limits.MAX_RTT_MS)] * REPORTS,
+        *[(0, MAX_AGE_S)] * REPORTS,
     ],
     np.float16,
 )

@@ -4,7 +4,7 @@ import math
 
 from dmfpeer.core.records.anchors import ANCHOR
 from dmfpeer.core.records.ends import Each, End, One
-from dmfpeer.core.records.layout import LINK_RTT
+from dmfpeer.core.records.layout import REPORT_RTT
 from dmfpeer.core.records.table import Records
 from dmfpeer.model.vectors import predicted_rtt, rtt_interval
 from dmfpeer.tuning import Tuning
@@ -26,14 +26,14 @@ def predict(
         low_ms, high_ms = rtt_interval(root, rtt_ms, typical_a * typical_b, widths)
 
     def through_anchor(a: End, b: End, site_ms: Each, low_ms: Each) -> tuple[Each, Each]:
-        to_anchor_ms = records.numbers[:, LINK_RTT + ANCHOR]
+        to_anchor_ms = records.numbers[:, REPORT_RTT + ANCHOR]
         relayed_ms = ops.at(to_anchor_ms, a) + ops.at(to_anchor_ms, b)
         within = (relayed_ms > 0) & (relayed_ms < site_ms)
         lower_ms = -ops.larger(-low_ms, -tuning.anchored_low_share * relayed_ms)
         return ops.where(within, -relayed_ms, -math.inf), lower_ms
 
     # The upper end stays the vectors' own, since a direct path can be slower than a detour.
-    shared = ops.at(records.links, a, ANCHOR) == ops.at(records.links, b, ANCHOR)
+    shared = ops.at(records.reported, a, ANCHOR) == ops.at(records.reported, b, ANCHOR)
     site_ms = tuning.site_share * (typical_a + typical_b)
     lowest, low_ms = ops.prefer((-rtt_ms, low_ms), shared, through_anchor, a, b, site_ms, low_ms)
     return -lowest, low_ms, high_ms

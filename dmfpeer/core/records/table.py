@@ -17,7 +17,7 @@ class Records(Table):
     EMPTY: ClassVar[dict[str, Any]] = {
         "version": np.uint32(0),
         "packed": np.zeros(layout.RECORD.itemsize, np.uint8),
-        "links": np.zeros(layout.LINKS, np.uint32),
+        "reported": np.zeros(layout.REPORTS, np.uint32),
         "vectors": np.zeros(SIZE, np.float32),
         "traits": np.zeros(layout.NEAREST + 1, np.float32),
         "published_at": NEVER,
@@ -25,7 +25,7 @@ class Records(Table):
     }
     version: NDArray[np.uint32]  # 0 for no record
     packed: NDArray[np.uint8]  # the record as it arrived, to be passed on
-    links: NDArray[np.uint32]  # the record's `peers` again, side by side, which makes a search quick
+    reported: NDArray[np.uint32]  # the record's `peers` again, side by side, which makes a search quick
     vectors: Vectors  # this peer's own are its latest, which it may not have published
     traits: NDArray[np.float32]
     published_at: NDArray[np.float64]
@@ -61,7 +61,7 @@ class Records(Table):
         numbers = batch["numbers"][:, : layout.TRAITS.stop].astype(np.float32)
         self.packed[rows] = batch.view(np.uint8).reshape(-1, layout.RECORD.itemsize)
         self.version[rows] = batch["version"]
-        self.links[rows] = batch["peers"]
+        self.reported[rows] = batch["peers"]
         self.vectors[rows] = layout.unpack_vectors(batch, numbers[:, layout.SCALE])
         self.traits[rows] = numbers[:, layout.TRAITS]
         self.published_at[rows] = published_at = now - numbers[:, layout.AGE].astype(np.float64)

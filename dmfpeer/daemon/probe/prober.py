@@ -27,8 +27,8 @@ OVERDUE_S = 0.4
 # One ping that the echo outlives is chance; this many in a row are a firewall.
 LOSSES_TO_SWITCH = 2
 # An echo this much slower than the ping, twice running, went further than the ping did.
-DOUBT_RATIO = 1.2
-DOUBT_MARGIN_MS = 0.5
+GATEWAY_RATIO = 1.2
+GATEWAY_MARGIN_MS = 0.5
 # Timeouts in a row before a target's next address is tried.
 LOSSES_TO_NEXT_ADDRESS = 2
 
@@ -147,7 +147,7 @@ class Prober:
                 path.udp_because, path.until_check, path.check_gap = path.udp_because or DROPPED, 2, 4
             return echo
         path.icmp_losses = 0
-        plausible_ms = ping_ms * DOUBT_RATIO + DOUBT_MARGIN_MS
+        plausible_ms = ping_ms * GATEWAY_RATIO + GATEWAY_MARGIN_MS
         echo_ms = echo.rtt_ms
         if echo_ms > plausible_ms:
             echo_ms = min(echo_ms, (await self._echo.ping(name, address)).rtt_ms or echo_ms)

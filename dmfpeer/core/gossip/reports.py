@@ -4,7 +4,7 @@ import numpy as np
 
 from dmfpeer.core.columns import Rows
 from dmfpeer.core.records.anchors import ANCHOR
-from dmfpeer.core.records.layout import LINKS, MISFIT_LINKS, NEAR_LINKS
+from dmfpeer.core.records.layout import MISFIT_REPORTS, NEAR_REPORTS, REPORTS
 from dmfpeer.model.vectors import MIRROR, Floats, Vectors
 
 
@@ -13,7 +13,7 @@ def misfit(rtt_ms: Floats, root: Vectors) -> Floats:
     return share
 
 
-def choose_links(rtt_ms: Floats, root: Vectors, others: Vectors, anchor: int | None = None) -> Rows:
+def choose_reports(rtt_ms: Floats, root: Vectors, others: Vectors, anchor: int | None = None) -> Rows:
     """Places among the measured paths, given the predicted root and the far end's vectors for each.
 
     First come the nearest peers, the anchor among them, then the paths that the vectors explain worst. The
@@ -24,11 +24,11 @@ def choose_links(rtt_ms: Floats, root: Vectors, others: Vectors, anchor: int | N
         # If it is the nearest peer too, it stands in both places.
         later = order[ANCHOR:]
         order = np.concatenate([order[:ANCHOR], [anchor], later[later != anchor]])
-    near, rest = order[:NEAR_LINKS], order[NEAR_LINKS:]
+    near, rest = order[:NEAR_REPORTS], order[NEAR_REPORTS:]
     errors = misfit(rtt_ms, root)
     rest = rest[(-errors[rest]).argsort()]
-    worst, rest = rest[:MISFIT_LINKS], rest[MISFIT_LINKS:]
+    worst, rest = rest[:MISFIT_REPORTS], rest[MISFIT_REPORTS:]
     everyone = (errors < 0.5) @ others  # but for the faulty
     rest = rest[(others @ everyone.take(MIRROR))[rest].argsort()]
     gain = np.abs(np.square(root) - rtt_ms)[rest] / (np.arange(len(rest)) + len(rest) / 20)
-    return np.concatenate([near, worst, rest[(-gain).argsort()]])[:LINKS]
+    return np.concatenate([near, worst, rest[(-gain).argsort()]])[:REPORTS]

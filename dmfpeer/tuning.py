@@ -10,42 +10,31 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Tuning:
-    # The update of one host's vectors.
-    step: float = 0.7  # of the way to the solution. Neighbors move at the same time, so 1 oscillates.
+    # Weighing the measurements. A residual of 1 is an error of about 100%.
     spread_per_median: float = 1.5  # the scale of ordinary residuals, from their median
-    prior_strength: float = 1.1  # of the pull toward the hosts that look most like this one
-    prior_freedom: float = 0.002  # the variance allowed beyond theirs, for a typical RTT of 1
+    faulty_residual: float = 1.5  # no route explains one this large, so its weight falls to nothing
+    usual_gaps: float = 4  # vectors count half once their directions differ by this many times the usual,
+    gap_share: float = 0.04  # plus this share of the typical root
+
+    # The prior. Its sizes are for a typical RTT of 1.
+    prior_strength: float = 1.4  # of the pull toward the hosts that look most like this one
+    alike_hosts: float = 3  # about how many those are
+    alike_radius: float = 0.1  # nearer hosts count for more, down to this RTT
+    prior_freedom: float = 0.002  # the variance allowed beyond theirs, over k on dimension k
+    bias_freedom: float = 0.01  # the same for the bias
     prior_decay: float = 0.97  # of its absence, by the step: fine structure does not grow under a firm prior
+    sparse_share: float = 0.35  # with fewer pairs unmeasured than this, it relaxes
     ridge: float = 0.7  # times k on dimension k, which keeps the vectors from drifting
-    sparse_share: float = 0.35  # with fewer pairs unmeasured than this, the prior relaxes
-    left_out_power: float = 1.6  # how much a pair's leverage at both ends hides of its residual
+    caution: float = 0.7  # the share of the neighbors' uncertainty that adds to the ridge
+    seed_size: float = 0.01  # of each host's fixed random offset
+
+    # Steps, and the interval.
+    step: float = 0.7  # of the way to the solution. Neighbors move at the same time, so 1 oscillates.
     quick_steps: int = 25  # a new fit takes these at once, one a tick
     trained_steps: int = 10  # before the vectors mean anything,
     trained_peers: int = 6  # and the measured members that it takes
-    x_q80: float = 0.5
-    x_fitted: float = 18
-    x_skew: float = 1.2
-    x_faulty: float = 1.5
-    x_tolerance: float = 0.1
-    x_tempered: bool = True
-    x_kinradius: bool = True
-    x_caution: float = 0.7
-    x_grades: float = 1
-    x_seed: float = 0.01
-    x_represented: bool = True
-    x_selection: float = 2.5
-    x_widthshare: bool = True
-    x_neighborspread: bool = True
-    x_kinrank: bool = True
-    x_margin: float = 1.03
-    x_doubt: float = 2
-    x_erratic: float = 3.5
-    x_doubtdev: bool = True
-    x_short: float = 5
-    x_lost: float = 0.04
-    x_central: bool = True
-    x_outdated: bool = True
-    x_searchon: bool = True
+    left_out_power: float = 1.6  # how much a pair's leverage at both ends hides of its residual
+    selection_power: float = 2.5  # a member is measured more often by about this power of its deviation
 
     # Pairs within a site.
     site_share: float = 0.05  # of the typical RTT: a nearer host is of the same site
@@ -68,34 +57,41 @@ class Tuning:
 
     # Whom to probe.
     quick_share: float = 0.5  # of the places fill at once. The rest wait for vectors to guide the choice,
-    guided_ticks: int = 230  # and take this long, so that each choice learns from the last
-    slowest_ticks: int = 6
-    enough_share: float = 0.28
-    enough_per_neighbor: float = 1.6
-    tenure_ticks: int = 4200  # a place changes hands once in this long
-    kept_nearest: int = 4  # neighbors never lose their places
-    near_every: int = 5
-    near_tries: int = 10  # that find nobody much nearer, before the search for the nearest member rests
-    near_gain: float = 0.2
-    near_retry_ticks: int = 300
-    predicted_share: float = 0.3
-    firewall_cuts: int = 8  # past these, each further cut makes the peer try all members
-    sweep_ticks: int = 30
-    target_ticks: int = 20  # between probes of one target
-    fewest_probers: int = 3  # that a target is placed from
-    lookalikes: int = 8  # members that supply a target's prior
+    guided_ticks: int = 230  # and take this long, so that each choice learns from the last,
+    slowest_ticks: int = 6  # but come at least this often
+    tenure_ticks: int = 4200  # a place changes hands once in this long. A new peer is quicker, until it
+    enough_share: float = 0.28  # has had this share of the members as neighbors,
+    enough_per_neighbor: float = 1.6  # or this many for each place
+    kept_nearest: int = 4  # neighbors that never lose their places
+    short_ms: float = 5  # errors count as relative on paths well above this RTT
+    erratic_widths: float = 3.5  # a member whose intervals are so much wider than usual is measured more
+    measured_lost_share: float = 0.04  # all measure the members that fit nothing, if they are this few
+    near_every: int = 5  # while places fill at once, every so-manyth may be a try for the nearest member
+    near_tries: int = 10  # before that search rests, unless one
+    near_gain: float = 0.2  # shortens the nearest RTT by this share
+    near_retry_ticks: int = 300  # to earn a try back
+    predicted_share: float = 0.3  # of the tries go to a member that the vectors themselves put nearest
+    firewall_cuts: int = 8  # past these, each further cut makes the peer try all members,
+    sweep_ticks: int = 30  # for this long
+
+    # Targets.
+    target_ticks: int = 20  # between probes of one
+    fewest_probers: int = 3  # that one is placed from
+    lookalikes: int = 8  # about how many members supply its prior,
+    general_share: float = 0.1  # and the weight of all members beside them
+    target_spread: float = 0.04  # the scale of its ordinary residuals
 
     # Members.
     cut_failures: int = 4  # in a row, of exchanges or of a target's probes
     checks: int = 2  # light exchanges in one tick
-    cut_retry_ticks: int = 5
+    cut_retry_ticks: int = 5  # between tries of a cut path
     roam_ticks: int = 10  # between calls to a dead member, or a random one
-    isolated_ticks: int = 8  # of silence
-    most_observers: int = 10
+    isolated_ticks: int = 8  # of silence, before a peer whose calls fail is isolated
+    most_observers: int = 10  # that it may take to make a suspect
     uncalled_exchanges: int = 6  # that a peer begins without being called, before it asks for a call
     fanout: int = 4  # peers called at once, to join or to leave
     tombstone_ticks: int = 900  # for which a dead member is listed
-    housekeeping_ticks: int = 20
+    housekeeping_ticks: int = 20  # between passes over whole tables
     share_gain: float = 0.1  # of running shares and rates
 
     # Gossip. Sizes are of one message.
@@ -103,18 +99,18 @@ class Tuning:
     eager_room_bytes: int = 5600  # after a start or a change,
     most_room_bytes: int = 60_000  # and while it learns the members
     served_bytes: int = 2200  # a tick, that a peer shares among its settled callers
-    reply_bytes: int = 800
-    busy_reply_bytes: int = 1150
+    reply_bytes: int = 800  # what a call costs it before any record,
+    busy_reply_bytes: int = 1150  # and with the probes of a caller that then calls less often
     busy_calls: float = 1.8  # a tick: past this, callers keep routine results to themselves,
     spared_results: int = 7  # so many in a row
-    news_bytes: int = 600
-    urgent_rides: int = 4
+    news_bytes: int = 600  # of cards, and again of urgent records
+    urgent_rides: int = 4  # messages that an urgent record rides on
     urgent_ticks: int = 40  # after a start or a change, records travel as news
     neighbor_priority: float = 3  # of a record that the caller trains on
-    record_half_life_ticks: int = 10
-    publish_share: float = 0.2  # of the spread: predictions that have moved this far are published
+    record_half_life_ticks: int = 10  # a record of this age is half as much needed
+    publish_share: float = 0.26  # of the spread: predictions that have moved this far are published
     reported_share: float = 0.05  # a published measurement that has moved this far is published again
-    largest_version_step: int = 32
+    largest_version_step: int = 32  # a version rises by the size of the change, up to this
 
     # Decisions.
     runners_up: int = 32  # candidates whose intervals are looked at, beyond those asked for

@@ -12,14 +12,6 @@ from dmfpeer.model.quantile import quantile
 from dmfpeer.model.vectors import LEARNED, MIRROR, SIZE, Floats, Vectors
 from dmfpeer.tuning import Tuning
 
-# How many members, roughly, count as look-alikes, and the weight of all members beside them.
-LOOKALIKES = 8
-GENERAL_SHARE = 0.1
-# Variance of the host's own access delay beyond its look-alikes', for a typical RTT of 1.
-BIAS_FREEDOM = 0.002
-# The scale of ordinary residuals, and the rounds of reweighing them.
-NOISE, ROUNDS = 0.04, 4
-
 _BIASES = np.zeros(SIZE)
 _BIASES[LEARNED[:, -1]] = 1
 
@@ -33,20 +25,20 @@ def place_outsider(
     typical_ms = quantile(rtt_ms, 0.5)
     unit = residual_unit(rtt_ms, typical_ms)
 
-    misfit = np.log1p(((members @ features.T - root) / (2 * NOISE * unit)) ** 2).sum(axis=1)
+    misfit = np.log1p(((members @ features.T - root) / (2 * tuning.target_spread * unit)) ** 2).sum(axis=1)
     likeness = 1 / (1 + misfit.argsort().argsort() / tuning.lookalikes) ** 3
     likeness /= likeness.sum()
     center = likeness @ members
     offsets = members - center
-    prior = (offsets.T * (likeness + GENERAL_SHARE / len(members))) @ offsets
-    prior += BIAS_FREEDOM * typical_ms * np.outer(_BIASES, _BIASES)
+    prior = (offsets.T * (likeness + tuning.general_share / len(members))) @ offsets
+    prior += tuning.prior_freedom * typical_ms * np.outer(_BIASES, _BIASES)
 
     gain = prior @ features.T
     kernel = features @ gain
     surprise = root - features @ center
     residual = np.zeros_like(root)
-    for _ in range(ROUNDS):
-        noise = unit**2 / robust_weight(residual, np.full_like(root, NOISE**2))
+    for _ in range(4):  # rounds of weighing the residuals again
+        noise = unit**2 / robust_weight(residual, np.full_like(root, tuning.target_spread**2))
         inverse = np.linalg.inv(kernel + np.diag(noise))
         strength = inverse @ surprise
         residual = strength * noise / unit

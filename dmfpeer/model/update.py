@@ -17,8 +17,7 @@ from dmfpeer.model.quantile import quantile
 from dmfpeer.model.vectors import LEARNED, RANK, Floats, Vectors
 from dmfpeer.tuning import Tuning
 
-# The weight of the host that looks most like this one, of the next, and so on.
-_LIKENESS = (1 + np.arange(64) / 3) ** -2.5
+_MOST_ALIKE = 64  # the rest would have next to no weight
 _DIMENSIONS = np.arange(1.0, RANK + 1)
 # Of another host's array: what x and y are multiplied with, and the bias that is added.
 _FEATURES = np.column_stack([LEARNED[::-1, :RANK], LEARNED[::-1, RANK] - 1])
@@ -73,7 +72,7 @@ class _Regression(NamedTuple):
 
 def first_fit(typical_ms: float, seed: Floats, tuning: Tuning) -> Fit:
     """A start that predicts about `typical_ms` to everyone. `seed` is (2, RANK + 1) of standard normals."""
-    learned = 0.1 * typical_ms**0.25 * seed
+    learned = 10 * tuning.seed_size * typical_ms**0.25 * seed
     learned[:, RANK] = typical_ms**0.5 / 2
     return Fit(learned, typical_ms)
 
@@ -105,23 +104,16 @@ def _weigh(fit: Fit, evidence: Evidence, tuning: Tuning) -> _Regression:
     excess = (fit.learned[:, None] @ features)[:, 0] - goal
     residuals = np.abs(excess) / unit
 
-    ordered = np.sort(residuals[known])
-    median = ordered[len(ordered) // 2] * (1 + min(tuning.x_fitted / rtt_ms.shape[1], 0.4) * sparsity)
-    scale = max(tuning.spread_per_median * median, tuning.x_q80 * ordered[len(ordered) * 4 // 5])
-    spread = min(max(float(scale), MIN_SPREAD, tuning.x_tolerance * 0.9**fit.steps), MAX_SPREAD)
+    scale = tuning.spread_per_median * quantile(residuals[known], 0.5)
+    spread = min(max(scale, MIN_SPREAD), MAX_SPREAD)
     # Where many residuals are far out, the fit is wrong and not they. A robust loss would cling to it.
-    tempered = residuals / max(scale / MAX_SPREAD * tuning.x_tempered, 1)
-    variance = (
-        (spread**2 + evidence.spreads**2) / 2 if tuning.x_neighborspread else spread**2
-    ) + evidence.drift
-    trust = known / (1 + np.square(np.square(tempered / tuning.x_faulty)))
-    trust *= credibility(evidence.vectors, evidence.spreads, typical_ms)
+    tempered = residuals / max(scale / MAX_SPREAD, 1)
+    variance = (spread**2 + evidence.spreads**2) / 2 + evidence.drift
+    trust = known / (1 + np.square(np.square(tempered / tuning.faulty_residual)))
+    trust *= credibility(evidence.vectors, evidence.spreads, typical_ms, tuning)
     # With many sites, the vectors could fit the pairs within them only at the cost of all others.
     given_up = (rtt_ms < tuning.site_share * typical_ms) & (excess > roots / 2)
-    weight = (
-        robust_weight(tempered * np.where(excess < 0, tuning.x_skew, 1 / tuning.x_skew), variance) * trust
-    )
-    weight *= np.where(given_up, tuning.site_weight, 1) / (unit * unit)
+    weight = robust_weight(tempered, variance) * trust * np.where(given_up, tuning.site_weight, 1) / unit**2
     weighted = features * weight[:, None]
     gram, moment = weighted @ features.transpose(0, 2, 1), weighted @ goal[..., None]
     return _Regression(
@@ -150,13 +142,9 @@ def _prior(
     """
     typical_ms, others = regression.typical_ms, regression.columns[LEARNED]
     misfit = np.einsum("skm,skm->m", others, regression.gram @ others - 2 * regression.moment)
-    alike = misfit.argsort()[: len(_LIKENESS)]
-    nearness = (
-        regression.trust / (regression.rtt_ms + 0.1 * typical_ms)
-        if tuning.x_kinradius
-        else regression.trust + 1e-9
-    )
-    likeness = (_LIKENESS[: len(alike)] if tuning.x_kinrank else 1) * nearness.sum(axis=0)[alike]
+    alike = misfit.argsort()[:_MOST_ALIKE]
+    nearness = regression.trust / (regression.rtt_ms + tuning.alike_radius * typical_ms)
+    likeness = (1 + np.arange(len(alike)) / tuning.alike_hosts) ** -2.5 * nearness.sum(axis=0)[alike]
     likeness /= likeness.sum()
     others = others.take(alike, axis=2)
     mean = others @ likeness
@@ -164,7 +152,7 @@ def _prior(
     scatter = (offsets * likeness) @ offsets.transpose(0, 2, 1)
     variances = np.zeros_like(seed) if fit.covariance is None else _factor_variances(fit.covariance)
     freedom = np.append(
-        tuning.prior_freedom * typical_ms**0.5 / _DIMENSIONS**tuning.x_grades, 0.01 * typical_ms
+        tuning.prior_freedom * typical_ms**0.5 / _DIMENSIONS, tuning.bias_freedom * typical_ms
     )
     _diagonal(scatter)[:] += variances + freedom
 
@@ -173,11 +161,12 @@ def _prior(
     precision = np.linalg.inv(scatter) * (tuning.prior_strength * firmness)
     # Without the host's fixed random offset, a dimension that a small cluster has no use for would die
     # everywhere, and stay dead when the cluster grows.
-    pull = precision @ (mean + tuning.x_seed * typical_ms**0.25 * seed)[..., None]
+    pull = precision @ (mean + tuning.seed_size * typical_ms**0.25 * seed)[..., None]
+    # The neighbors' own uncertainty adds to the ridge (variational ALS), which stops wild extrapolation.
     deviations = np.minimum(evidence.deviations, 2 * quantile(evidence.deviations, 0.5) + 2e-12)
     caution = (regression.weight @ deviations**2)[:, None] * variances[::-1] / (fit.deviation**2 + 1e-30)
     ridge = np.append(tuning.ridge * _DIMENSIONS, 0) / typical_ms**0.5
-    _diagonal(precision)[:] += ridge + tuning.x_caution * firmness * caution + 1e-3 / typical_ms
+    _diagonal(precision)[:] += ridge + tuning.caution * firmness * caution + 1e-3 / typical_ms
     return precision, pull
 
 
@@ -198,11 +187,8 @@ def _calibrate(
         tuning.left_out_power * regression.sparsity
     )
     deviations = evidence.deviations / (quantile(evidence.deviations, 0.5) + 1e-12)
-    unmeasured = evidence.unmeasured_roots if tuning.x_represented else np.empty(0)
-    stands_for = regression.fitted * represented(
-        regression.predicted_roots[0], deviations ** (tuning.x_selection / 2.5), unmeasured
-    )
-    return interval_width(left_out, stands_for, fit.width, evidence.widths * tuning.x_widthshare)
+    stands_for = represented(regression.predicted_roots[0], deviations, evidence.unmeasured_roots, tuning)
+    return interval_width(left_out, regression.fitted * stands_for, fit.width, evidence.widths)
 
 
 def root_variance(covariance: Floats, vectors: Vectors) -> Floats:

@@ -55,14 +55,14 @@ def test_a_triangle_violation_is_learned():
 def test_garbled_vectors_are_told_from_learned_ones():
     vectors = learn(plane(20), 30)
     vectors[:2] = from_learned(np.random.default_rng(0).normal(0, 2, (2, 2, RANK + 1)))
-    weights = credibility(vectors, np.full(20, 0.02), typical_ms=50)
+    weights = credibility(vectors, np.full(20, 0.02), 50, DEFAULT)
     assert weights[:2].max() < 0.05
     assert weights[2:].min() > 0.95
 
 
 def test_the_few_measured_pairs_of_a_band_stand_for_its_many_unmeasured_ones():
     measured = np.repeat([0.7, 5.0], [20, 80])
-    shares = represented(measured, np.ones(100), np.repeat([0.7, 5.0], [75, 25]))
+    shares = represented(measured, np.ones(100), np.repeat([0.7, 5.0], [75, 25]), DEFAULT)
     assert shares[:20].sum() / shares.sum() == pytest.approx(0.75, abs=0.06)
 
 

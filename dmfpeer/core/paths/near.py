@@ -79,7 +79,10 @@ class NearSearch:
         hopes_ms = [np.sqrt(np.square(differences).mean(axis=1))]
         if self._context.rng.random() < self._tuning.predicted_share:
             sound = (
-                credibility(vectors, records.traits[candidates, SPREAD].astype(np.float64), typical_ms) > 0.5
+                credibility(
+                    vectors, records.traits[candidates, SPREAD].astype(np.float64), typical_ms, self._tuning
+                )
+                > 0.5
             )
             hopes_ms.insert(0, np.where(sound, unbounded_rtt(records.own_roots(candidates)), np.inf))
         for hope_ms in hopes_ms:

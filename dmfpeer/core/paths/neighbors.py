@@ -75,14 +75,9 @@ class Neighbors:
         tick, row = self._context.tick, self._pressing()
         if row is None and self._wants_new():
             row = self._new(fit)
-        elif row is None and tick >= self._near_due and self._is_full() and self._tuning.x_searchon:
+        elif row is None and tick >= self._near_due and self._is_full():
             row = self._search_on()
-        elif (
-            row is None
-            and self._paths.volatility > self._tuning.stale_drift
-            and tick % 2
-            and self._tuning.x_outdated
-        ):
+        elif row is None and self._paths.volatility > self._tuning.stale_drift and tick % 2:
             row = self._outdated()
         while row is None and len(self.rows):
             row = self._longest_unprobed(self.rows)

@@ -43,22 +43,22 @@ class UnsurePairs:
             return np.ones(len(rows))
         deviation, width = (quantile(traits[trained, trait], 0.5) + 1e-9 for trait in (DEVIATION, WIDTH))
         vectors = records.vectors.take(rows, axis=0)
-        unit = residual_unit(
-            unbounded_rtt(records.own_roots(rows)) + tuning.x_short + 1e-3, fit.typical_ms + tuning.x_short
-        )
-        unsure = root_variance(fit.covariance, vectors) / unit**2
-        if tuning.x_doubtdev:
-            deviations = np.minimum(traits[:, DEVIATION] / deviation + 0.1, 5)
-            unsure *= (deviations**2 + (fit.deviation / deviation + 0.1) ** 2) * deviations
-        unsure *= np.maximum(traits[:, WIDTH] / (tuning.x_erratic * width), 1)
+        # Below `short_ms` it is the absolute error that counts, or all probes would go to this peer's site.
+        rtt_ms = unbounded_rtt(records.own_roots(rows))
+        unit = residual_unit(rtt_ms + tuning.short_ms, fit.typical_ms + tuning.short_ms)
+        # The other end's part of the variance is unknown, and is taken to scale with its deviation.
+        deviations = np.minimum(traits[:, DEVIATION] / deviation + 0.1, 5)
+        both_ends = (deviations**2 + (fit.deviation / deviation + 0.1) ** 2) * deviations
+        unsure = root_variance(fit.covariance, vectors) * both_ends / unit**2
+        unsure *= np.maximum(traits[:, WIDTH] / (tuning.erratic_widths * width), 1)
         unsure /= quantile(unsure[trained], 0.5) + 1e-30
         # Measuring a faulty member teaches the vectors nothing, however unsure it looks.
-        unsure *= credibility(vectors, traits[:, SPREAD], fit.typical_ms) ** 2
+        unsure *= credibility(vectors, traits[:, SPREAD], fit.typical_ms, tuning) ** 2
         # Only a measurement says anything about a member whose vectors explain nothing.
         published = np.flatnonzero(records.version)
         hopeless = published[lost(records.traits[published, SPREAD].astype(np.float64))]
-        if len(hopeless) <= tuning.x_lost * self._members.live:
-            unsure[np.isin(rows, hopeless)] = 20
-        chances = np.where(trained, unsure.clip(0.2, 20), 1) ** tuning.x_doubt
+        if len(hopeless) <= tuning.measured_lost_share * self._members.live:
+            unsure[np.isin(rows, hopeless)] = np.inf
+        chances = np.where(trained, unsure.clip(0.2, 20), 1) ** 2
         # A member must answer the probes, so none is drawn far more often than the others.
         return np.asarray(np.minimum(chances, 10 * chances.mean()))

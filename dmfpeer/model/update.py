@@ -18,7 +18,8 @@ from dmfpeer.model.vectors import LEARNED, RANK, Floats, Vectors
 from dmfpeer.tuning import Tuning
 
 _MOST_ALIKE = 64  # the rest would have next to no weight
-_DIMENSIONS = np.arange(1.0, RANK + 1)
+# For each factor its number, and 0 for the bias.
+_DIMENSIONS = np.append(np.arange(1.0, RANK + 1), 0)
 # Of another host's array: what x and y are multiplied with, and the bias that is added.
 _FEATURES = np.column_stack([LEARNED[::-1, :RANK], LEARNED[::-1, RANK] - 1])
 _OFFSETS = LEARNED[::-1, RANK]
@@ -151,9 +152,8 @@ def _prior(
     offsets = others - mean[..., None]
     scatter = (offsets * likeness) @ offsets.transpose(0, 2, 1)
     variances = np.zeros_like(seed) if fit.covariance is None else _factor_variances(fit.covariance)
-    freedom = np.append(
-        tuning.prior_freedom * typical_ms**0.5 / _DIMENSIONS, tuning.bias_freedom * typical_ms
-    )
+    freedom = tuning.prior_freedom * typical_ms**0.5 / np.maximum(_DIMENSIONS, 1)
+    freedom[RANK] = tuning.bias_freedom * typical_ms
     _diagonal(scatter)[:] += variances + freedom
 
     # The prior is there to predict unmeasured pairs. Without those, the vectors only carry measurements.
@@ -165,7 +165,7 @@ def _prior(
     # The neighbors' own uncertainty adds to the ridge (variational ALS), which stops wild extrapolation.
     deviations = np.minimum(evidence.deviations, 2 * quantile(evidence.deviations, 0.5) + 2e-12)
     caution = (regression.weight @ deviations**2)[:, None] * variances[::-1] / (fit.deviation**2 + 1e-30)
-    ridge = np.append(tuning.ridge * _DIMENSIONS, 0) / typical_ms**0.5
+    ridge = tuning.ridge / typical_ms**0.5 * _DIMENSIONS
     _diagonal(precision)[:] += ridge + tuning.caution * firmness * caution + 1e-3 / typical_ms
     return precision, pull
 

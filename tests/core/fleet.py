@@ -12,6 +12,10 @@ from dmfpeer.datasets.matrix import LatencyMatrix
 from dmfpeer.datasets.world import synthetic_world
 from dmfpeer.sim.links import Links
 from dmfpeer.sim.network import Mesh
+from dmfpeer.tuning import Tuning
+
+# For tests that wait until a member is forgotten.
+FORGETFUL = Tuning(tombstone_ticks=270)
 
 
 def parts(peer):

@@ -7,8 +7,7 @@ from dmfpeer.core.query.estimator import UNREACHABLE
 from dmfpeer.core.query.view import UnknownHost
 from dmfpeer.core.records import layout
 from dmfpeer.model.vectors import RANK, from_learned
-from dmfpeer.tuning import DEFAULT
-from tests.core.fleet import Fleet, parts
+from tests.core.fleet import FORGETFUL, Fleet, parts
 
 
 def names(view, found):
@@ -75,10 +74,10 @@ def test_every_peer_answers_for_a_target_and_only_those_that_list_it_probe_it():
 
 
 def test_a_target_is_forgotten_with_its_last_prober():
-    fleet = Fleet(4, targets={3: [2]}).run(30)
+    fleet = Fleet(4, targets={3: [2]}, tuning=FORGETFUL).run(30)
     assert fleet.distance(0, 1, 3).source == "unknown"
     fleet.links.up[2] = False
-    fleet.run(DEFAULT.tombstone_ticks + 60)
+    fleet.run(FORGETFUL.tombstone_ticks + 60)
     with pytest.raises(UnknownHost):
         fleet.distance(0, 1, 3)
 

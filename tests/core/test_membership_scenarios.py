@@ -8,8 +8,7 @@ import pytest
 from dmfpeer.core import limits
 from dmfpeer.core.orders import Contact
 from dmfpeer.sim.links import Conditions
-from dmfpeer.tuning import DEFAULT
-from tests.core.fleet import Fleet, own_card, parts
+from tests.core.fleet import FORGETFUL, Fleet, own_card, parts
 
 
 def incarnations(fleet):
@@ -91,9 +90,9 @@ def test_loss_kills_nobody_and_a_timeout_is_never_an_rtt(loss):
 
 
 def test_halves_rejoin_unaided_after_a_partition_longer_than_every_expiry():
-    fleet = Fleet(8).run(40)
+    fleet = Fleet(8, tuning=FORGETFUL).run(40)
     fleet.cut(range(4), range(4, 8))
-    fleet.run(DEFAULT.tombstone_ticks + 150)
+    fleet.run(FORGETFUL.tombstone_ticks + 150)
     assert len(fleet.states(0)) == len(fleet.states(7)) == 4
     fleet.cut(range(4), range(4, 8), False)
     fleet.until(fleet.all_alive, within=40)
@@ -180,14 +179,14 @@ def test_a_rolling_restart_with_wiped_state_keeps_answering_and_new_records_win(
 
 
 def test_state_returns_to_its_size_after_every_peer_is_replaced_ten_times():
-    fleet = Fleet(4).run(30)
+    fleet = Fleet(4, tuning=FORGETFUL).run(30)
     for generation in range(10):
         for host in range(1, 4):
             fleet.start(
                 host, join=0, name=f"generation-{generation}-{host}", host=f"198.19.{generation}.{host}"
             )
             fleet.run(4)
-    fleet.run(DEFAULT.tombstone_ticks + 200)
+    fleet.run(FORGETFUL.tombstone_ticks + 200)
     peer = fleet.peers[0]
     assert len(peer.view.hosts()) == 4
     assert len(parts(peer).paths.measured()) == len(parts(peer).neighbors.rows) == 3

@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 
 from dmfpeer.core.members.cards import member_id
-from dmfpeer.tuning import DEFAULT
-from tests.core.fleet import Fleet
+from tests.core.fleet import FORGETFUL, Fleet
 
 
 def problems(fleet, host):
@@ -150,9 +149,9 @@ def test_a_machine_that_restarts_on_its_state_at_a_new_address_drops_its_measure
 
 
 @pytest.mark.parametrize("away", ["frozen", "isolated"])
-@pytest.mark.parametrize("ticks", [DEFAULT.tombstone_ticks - 120, DEFAULT.tombstone_ticks + 15])
+@pytest.mark.parametrize("ticks", [FORGETFUL.out_of_touch_ticks - 20, FORGETFUL.tombstone_ticks + 15])
 def test_a_peer_that_was_long_away_brings_back_nobody_who_has_left(away, ticks):
-    fleet = Fleet(4).run(20)
+    fleet = Fleet(4, tuning=FORGETFUL).run(20)
     fleet.links.up[0] = away != "frozen"
     fleet.cut([0], range(1, 4))
     fleet.leave(3)

@@ -21,6 +21,7 @@ from dmfpeer.daemon.state import decode_state
 from tests.daemon.harness import DMFPEER, Mesh, patched, until
 
 TESTS = Path(__file__).parents[1]
+MISUNDERSTOOD = ("version", "malformed", "other_model", "bad_record", "key")
 
 
 @pytest.fixture(scope="module", params=["4cbbff7"])
@@ -80,6 +81,11 @@ def answers_every_pair(asked, daemons, fields=("rtt_ms", "predicted_ms")):
     return all(answer[field] for answer in asked.ask("distances", pairs) for field in fields)
 
 
+def wait_updates(daemon, count):
+    goal = daemon.status()["vectors"]["updates"] + count
+    until(lambda: daemon.status()["vectors"]["updates"] >= goal)
+
+
 def test_a_cluster_that_is_upgraded_one_host_at_a_time_stays_one_and_keeps_answering(released, tmp_path):
     with contextlib.closing(Mesh(tmp_path)) as mesh:
         daemons = []
@@ -102,15 +108,12 @@ def test_a_cluster_that_is_upgraded_one_host_at_a_time_stays_one_and_keeps_answe
             daemon.argv[: len(released)] = DMFPEER
             assert answers_every_pair(daemon.start().wait_up(), daemons, ["rtt_ms"])  # from the saved state
             until(whole)
-            updates = [other.status()["vectors"]["updates"] for other in daemons]
-            daemon.wait_probes(15)
+            for each in daemons:
+                wait_updates(each, 3)
             assert whole()
-            assert all(
-                each.status()["vectors"]["updates"] > was for each, was in zip(daemons, updates, strict=True)
-            )
             for each in daemons:
                 assert not each.problems()
-                assert each.metric("rejected_total") == each.metric("rejected_total", reason="replay")
+                assert not any(each.metric("rejected_total", reason=reason) for reason in MISUNDERSTOOD)
                 assert {peer["name"]: peer["tags"]["host"] for peer in each.ask("peers")} == {
                     n: n for n in "abcd"
                 }

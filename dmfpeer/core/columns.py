@@ -4,13 +4,14 @@ The members, their records and the paths to them are three such tables, whose ro
 """
 
 import random
-from typing import Any, ClassVar
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 Rows = NDArray[np.intp]
 Mask = NDArray[np.bool_]
+Cell = TypeVar("Cell", bound=np.generic)
 SELF = 0  # the row of the peer itself
 NEVER = -1e18  # a time before all others
 
@@ -21,19 +22,21 @@ def thinned(rows: Rows, count: int, rng: random.Random) -> Rows:
     return rows[rng.randrange(stride) :: stride]
 
 
-class Table:
-    # Each column's attribute, with the value of an empty cell. That also gives its type and shape.
-    EMPTY: ClassVar[dict[str, Any]]
+def column(empty: Any, dtype: type[Cell]) -> NDArray[Cell]:
+    """Declares a column by the value of an empty cell."""
+    return np.array([empty], dtype)
 
+
+class Table:
     def __init__(self) -> None:
-        for name, empty in self.EMPTY.items():
-            setattr(self, name, np.array([empty]))
+        self._empty = {name: cell for name, cell in vars(type(self)).items() if isinstance(cell, np.ndarray)}
+        vars(self).update({name: cell.copy() for name, cell in self._empty.items()})
 
     def grow(self, rows: int) -> None:
-        for name, empty in self.EMPTY.items():
-            column = getattr(self, name)
-            setattr(self, name, np.concatenate([column, np.repeat([empty], rows - len(column), axis=0)]))
+        for name, cell in self._empty.items():
+            cells = getattr(self, name)
+            setattr(self, name, np.concatenate([cells, cell.repeat(rows - len(cells), axis=0)]))
 
     def _clear(self, row: int) -> None:
-        for name, empty in self.EMPTY.items():
-            getattr(self, name)[row] = empty
+        for name, cell in self._empty.items():
+            getattr(self, name)[row] = cell[0]

@@ -1,40 +1,39 @@
 """What one part of a peer tells the others. `Peer` delivers each event at once, and shows who hears it."""
 
-from dataclasses import dataclass
+import msgspec
 
 
-@dataclass(frozen=True, slots=True)
-class Grew:
+class Event(msgspec.Struct, frozen=True):
+    pass
+
+
+class Grew(Event, frozen=True):
     """Every table must now have this many rows."""
 
     rows: int
 
 
-@dataclass(frozen=True, slots=True)
-class CardChanged:
+class CardChanged(Event, frozen=True):
     """A host is new, or has another card or state. `news` is whether to pass that on."""
 
     row: int
     news: bool
 
 
-@dataclass(frozen=True, slots=True)
-class Arrived:
+class Arrived(Event, frozen=True):
     """A member is live, and was not before."""
 
     row: int
     id: int
 
 
-@dataclass(frozen=True, slots=True)
-class Departed:
+class Departed(Event, frozen=True):
     """A live member is dead or has left. It keeps its row for now."""
 
     row: int
 
 
-@dataclass(frozen=True, slots=True)
-class Forgotten:
+class Forgotten(Event, frozen=True):
     """A host is no longer listed, and its row is free for another."""
 
     row: int
@@ -43,63 +42,40 @@ class Forgotten:
     dead: bool
 
 
-@dataclass(frozen=True, slots=True)
-class Moved:
+class Moved(Event, frozen=True):
     """A member has another address, so nothing that was learned about it holds."""
 
     row: int
 
 
-@dataclass(frozen=True, slots=True)
-class Relocated:
+class Relocated(Event, frozen=True):
     """This peer has another address, and may be in another place."""
 
 
-@dataclass(frozen=True, slots=True)
-class Shifted:
+class Shifted(Event, frozen=True):
     """All of this peer's RTTs have moved by one amount. Measurements from before `since` are void."""
 
     since: float
 
 
-@dataclass(frozen=True, slots=True)
-class CutChanged:
+class CutChanged(Event, frozen=True):
     """A path of this peer's is cut, or mended. `cuts` is how many are cut now."""
 
     cut: bool
     cuts: int
 
 
-@dataclass(frozen=True, slots=True)
-class NoteChanged:
+class NoteChanged(Event, frozen=True):
     """A member's record came with another note, or with none where it had one."""
 
     row: int
 
 
-@dataclass(frozen=True, slots=True)
-class OutOfTouch:
+class OutOfTouch(Event, frozen=True):
     """This peer has had no news for so long that it has dropped its members."""
 
 
-@dataclass(frozen=True, slots=True)
-class Scored:
+class Scored(Event, frozen=True):
     """A prediction was tested against a measurement that it was not trained on."""
 
     relative_error: float
-
-
-Event = (
-    Grew
-    | CardChanged
-    | Arrived
-    | Departed
-    | Forgotten
-    | Moved
-    | Relocated
-    | Shifted
-    | CutChanged
-    | NoteChanged
-    | OutOfTouch
-    | Scored
-)

@@ -9,7 +9,6 @@ from dmfpeer.core.gossip.publishing import Publisher
 from dmfpeer.core.gossip.seeds import Seeds
 from dmfpeer.core.gossip.spreading import Spreading
 from dmfpeer.core.learning.learner import Learner
-from dmfpeer.core.learning.pace import Pace
 from dmfpeer.core.learning.targets import Targets
 from dmfpeer.core.members.identity import Identity
 from dmfpeer.core.members.suspicion import Suspicion
@@ -25,35 +24,23 @@ class Parts:
     def __init__(self, context: Context) -> None:
         self.context = context
         self.members = members = Members(context)
-        self.identity = Identity(context, members)
-        self.suspicion = Suspicion(context, members)
+        self.identity = identity = Identity(context, members)
+        self.suspicion = suspicion = Suspicion(context, members)
         self.records = records = Records(context)
 
         self.paths = paths = Paths(context, members, records)
         self.neighbors = Neighbors(context, members, records, paths)
         self.accuracy = Accuracy(context, records, paths)
-        self.probing = Probing(context, members, paths, self.neighbors, self.accuracy)
+        self.probing = probing = Probing(context, members, paths, self.neighbors, self.accuracy)
 
-        self.pace = Pace(context, members, paths)
-        self.learner = Learner(context, members, records, paths, self.pace)
+        self.learner = learner = Learner(context, members, records, paths)
         self.targets = Targets(context, members, records)
 
-        self.publisher = Publisher(context, members, records, paths)
+        self.publisher = publisher = Publisher(context, members, records, paths)
         self.digests = Digests(context, members, records, paths)
-        self.spreading = Spreading(context, members, records, self.digests)
+        self.spreading = spreading = Spreading(context, members, records, self.digests)
         self.seeds = Seeds(context)
-        self.calls = Calls(context, members, records, paths, self.suspicion)
-        self.messages = Messages(
-            context,
-            members,
-            self.identity,
-            self.suspicion,
-            records,
-            paths,
-            self.probing,
-            self.pace,
-            self.calls,
-            self.spreading,
-            self.publisher,
-        )
+        self.calls = calls = Calls(context, members, records, paths, suspicion)
+        below = context, members, identity, suspicion, records, paths, probing, learner
+        self.messages = Messages(*below, calls, spreading, publisher)
         self.exchanges = Exchanges(context, self.messages)

@@ -40,14 +40,7 @@ class Peer:
         contacts = parts.identity.tick() + parts.seeds.due(alone=parts.members.live == 1)
         probes = []
         if parts.identity.takes_part:
-            for part in (
-                parts.suspicion,
-                parts.paths,
-                parts.accuracy,
-                parts.pace,
-                parts.spreading,
-                parts.targets,
-            ):
+            for part in (parts.suspicion, parts.paths, parts.accuracy, parts.spreading, parts.targets):
                 part.tick()
             if fit := parts.learner.tick():
                 parts.publisher.consider(fit, parts.learner.trained)
@@ -84,11 +77,8 @@ class Peer:
     def leave(self, now: float) -> list[Call]:
         """Announce a clean stop. Returns the calls that tell other peers."""
         parts = self._at(now)
-        return (
-            [parts.exchanges.begin(contact) for contact in parts.calls.farewells()]
-            if parts.identity.leave()
-            else []
-        )
+        contacts = parts.calls.farewells() if parts.identity.leave() else []
+        return [parts.exchanges.begin(contact) for contact in contacts]
 
     def set_tags(self, tags: Mapping[str, str]) -> None:
         self._parts.identity.set_tags(tags)
@@ -148,18 +138,16 @@ class Peer:
                 parts.records.disown(SELF)
                 parts.learner.start_over()
                 parts.publisher.hurry()
-                parts.pace.hurry()
             case events.Shifted(since):
                 parts.records.void_before(SELF, since)
                 parts.learner.relearn()
                 parts.publisher.hurry()
-                parts.pace.hurry()
             case events.CutChanged(cut, cuts):
                 if not cut:
                     parts.calls.retry_soon()
                 if cuts > self.config.tuning.firewall_cuts:
                     parts.neighbors.sweep(cut)
-                    parts.pace.hurry()
+                    parts.learner.become_eager()
                 parts.learner.hurry()
                 parts.publisher.hurry()
                 self.view.expire()

@@ -27,12 +27,10 @@ class Saved(msgspec.Struct):
 
 
 def save(parts: Parts) -> dict[str, Any]:
-    members, paths, now = parts.members, parts.paths, parts.context.now
+    members, records, paths = parts.members, parts.records, parts.paths
     cards, live = members.cards, members.state <= SUSPECT
     live[SELF] = True  # also when it has just left
-    packed, notes = parts.records.export(
-        np.flatnonzero(live & (parts.records.traits[:, layout.TYPICAL] > 0)).tolist()
-    )
+    packed, notes = records.export(np.flatnonzero(live & (records.traits[:, layout.TYPICAL] > 0)).tolist())
     saved = Saved(
         name=cards[SELF].name,
         incarnation=cards[SELF].incarnation,
@@ -42,11 +40,7 @@ def save(parts: Parts) -> dict[str, Any]:
         records=packed,
         notes=notes,
         measurements=[
-            (
-                cards[row].name,
-                paths.answer_ms.item(row, 0),
-                min(now - paths[row].measured_at, layout.MAX_AGE_S),
-            )
+            (cards[row].name, paths.answer_ms.item(row, 0), paths.age_s(row))
             for row in paths.measured().tolist()
             if live[row] and not paths.is_void(row)
         ],

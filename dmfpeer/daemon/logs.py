@@ -5,7 +5,7 @@ import os
 import time
 from dataclasses import dataclass
 
-from dmfpeer.daemon.recent import Recent
+from dmfpeer.recent import Recent
 from dmfpeer.terminal import printable
 
 # Lines of one kind a minute: enough to see a fault's pattern, few enough to leave on for a year.

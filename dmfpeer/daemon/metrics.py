@@ -61,17 +61,14 @@ class Metrics(Collector):
         for state, count in self._view.status.member_counts().items():
             members.add_metric([state], count)
         yield members
-        yield GaugeMetricFamily(
-            "dmfpeer_missing_members",
-            "Dead members that were forgotten within the last day, and have not returned.",
-            self._missing.count(clock.now()),
-        )
-        ready, problems = self._health()
-        yield GaugeMetricFamily("dmfpeer_ready", "1 if /readyz answers 200.", ready)
-        yield GaugeMetricFamily("dmfpeer_problems", "Problems that `dmfpeer status` lists.", problems)
-        yield GaugeMetricFamily(
-            "dmfpeer_unreachable_peers", "Live members that this peer cannot reach.", self._view.status.cuts
-        )
+        (ready, problems), missing = self._health(), self._missing.count(clock.now())
+        for name, meaning, value in (
+            ("missing_members", "Dead members forgotten within the last day, and not back since.", missing),
+            ("ready", "1 if /readyz answers 200.", ready),
+            ("problems", "Problems that `dmfpeer status` lists.", problems),
+            ("unreachable_peers", "Live members that this peer cannot reach.", self._view.status.cuts),
+        ):
+            yield GaugeMetricFamily(f"dmfpeer_{name}", meaning, value)
         labels = {"version": __version__, "model": MODEL_ID, "wire_version": str(wire.WIRE_VERSION)}
         build = GaugeMetricFamily("dmfpeer_build_info", "Versions of this daemon.", labels=list(labels))
         build.add_metric(list(labels.values()), 1)
@@ -82,10 +79,8 @@ class Metrics(Collector):
         rows = self._gauged.rows(now)
         found = self._view.distances(SELF, rows, now, interval=False)
         names = [self._view.cards[row].name for row in rows.tolist()]
-        predicted_s, measured_s = (
-            found.predicted_ms / 1000,
-            np.where(found.source == MEASURED, found.rtt_ms / 1000, np.nan),
-        )
+        predicted_s = found.predicted_ms / 1000
+        measured_s = np.where(found.source == MEASURED, found.rtt_ms / 1000, np.nan)
         for name, meaning, values in (
             ("predicted_rtt_seconds", "The model's RTT to a peer.", predicted_s),
             ("measured_rtt_seconds", "The measured RTT to a peer.", measured_s),

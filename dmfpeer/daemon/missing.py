@@ -4,7 +4,7 @@ import logging
 
 from dmfpeer.core import limits
 from dmfpeer.core.events import Arrived, Event, Forgotten
-from dmfpeer.daemon.recent import Recent
+from dmfpeer.recent import Recent
 
 log = logging.getLogger(__name__)
 

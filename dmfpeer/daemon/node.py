@@ -175,11 +175,8 @@ class Node:
         if saved := self._state.read(self._keyring.fingerprints):
             try:
                 peer.restore(saved.peer, clock.now(), saved.downtime_s)
-                log.info(
-                    "restored %d members from %s",
-                    peer.view.status.member_counts()["alive"] - 1,
-                    self._state.path,
-                )
+                others = peer.view.status.member_counts()["alive"] - 1
+                log.info("restored %d members from %s", others, self._state.path)
             except ValueError as error:
                 self._state.set_aside(str(error))
         return peer

@@ -140,11 +140,8 @@ class Service:
         node.reload(keys, settings.tags)
         logging.getLogger("dmfpeer").setLevel(settings.log_level.upper())
         log.info("reloaded; keys: %s; tags: %s", ", ".join(self._keyring.fingerprints), settings.tags)
-        waiting = [
-            key
-            for field, key in KEYS.items()
-            if field not in RELOADABLE and getattr(settings, field) != getattr(self._settings, field)
-        ]
+        changed = (field for field in KEYS if getattr(settings, field) != getattr(self._settings, field))
+        waiting = [KEYS[field] for field in changed if field not in RELOADABLE]
         return f"restart to apply the new {', '.join(waiting)}" if waiting else None
 
     def _warn_of_mistakes(self) -> None:

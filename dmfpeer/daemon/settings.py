@@ -143,16 +143,8 @@ class Settings:
     def peer_config(self, host: str, port: int, metrics: str = "") -> "PeerConfig":
         from dmfpeer.core.config import PeerConfig
 
-        return PeerConfig(
-            name=self.name,
-            host=host,
-            port=port,
-            tags=self.tags,
-            interval_s=self.interval_s,
-            neighbors=self.neighbors,
-            targets=tuple(self.targets),
-            metrics=metrics,
-        )
+        targets = tuple(self.targets)
+        return PeerConfig(self.name, host, port, self.tags, self.interval_s, self.neighbors, targets, metrics)
 
 
 _BY_FIELD: dict[str, Option] = {name: kind.__metadata__[0] for name, kind in Settings.__annotations__.items()}

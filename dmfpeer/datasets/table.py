@@ -50,11 +50,8 @@ class Table:
         with open_text(self.path) as stream:
             for row in split_rows(self.path, read_lines(self.path, stream), self.delimiter):
                 if not row.comment and self.head and row.line >= self.head[0].line:
-                    yield (
-                        row._replace(cells=row.cells[self.first_column :] or [""])
-                        if self.first_column
-                        else row
-                    )
+                    skipped = self.first_column
+                    yield row._replace(cells=row.cells[skipped:] or [""]) if skipped else row
 
     def error(self, line: int, cause: object) -> InputError:
         return InputError(f"{self.path}, line {line}: {cause}")

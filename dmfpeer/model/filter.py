@@ -12,19 +12,6 @@ from dmfpeer.tuning import Tuning
 
 
 class SampleFilter:
-    __slots__ = (
-        "_jitter_ms",
-        "_noise_ms",
-        "_returns",
-        "_rise",
-        "_seen",
-        "_tuning",
-        "high_ms",
-        "low_ms",
-        "rtt_ms",
-        "window",
-    )
-
     def __init__(self, rtt_ms: float, tuning: Tuning) -> None:
         self._tuning = tuning
         self._seen = [rtt_ms]
@@ -67,20 +54,15 @@ class SampleFilter:
             return 2
         earlier = self._seen[: -self._rise]
         slow_share = (sum(ms > slow_ms for ms in earlier) + 1) / (len(earlier) + 2)
-        return min(
-            math.log(self._tuning.false_rise_chance) / math.log(slow_share),
-            2 * self._tuning.remembered_samples,
-        )
+        by_chance = math.log(self._tuning.false_rise_chance) / math.log(slow_share)
+        return min(by_chance, 2 * self._tuning.remembered_samples)
 
     def _restart(self, samples_ms: list[float]) -> None:
         """A new floor: the lowest of these samples, with those that agree with it."""
         floor_ms = self.rtt_ms = min(samples_ms)
         self._noise_ms = 0.0
-        self._settle(
-            [ms for ms in samples_ms if ms <= floor_ms + 3 * self._tuning.surprise_ms(floor_ms)][
-                -self._tuning.window :
-            ]
-        )
+        near_ms = [ms for ms in samples_ms if ms <= floor_ms + 3 * self._tuning.surprise_ms(floor_ms)]
+        self._settle(near_ms[-self._tuning.window :])
 
     def _settle(self, window: list[float]) -> None:
         ordered, tuning = sorted(window), self._tuning

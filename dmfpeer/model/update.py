@@ -117,21 +117,8 @@ def _weigh(fit: Fit, evidence: Evidence, tuning: Tuning) -> _Regression:
     weight = robust_weight(tempered, variance) * trust * np.where(given_up, tuning.site_weight, 1) / unit**2
     weighted = features * weight[:, None]
     gram, moment = weighted @ features.transpose(0, 2, 1), weighted @ goal[..., None]
-    return _Regression(
-        typical_ms,
-        spread,
-        sparsity,
-        columns,
-        features,
-        rtt_ms,
-        roots + excess,
-        residuals,
-        trust,
-        known & ~given_up,
-        weight,
-        gram,
-        moment,
-    )
+    scales, weights = (typical_ms, spread, sparsity), (trust, known & ~given_up, weight)
+    return _Regression(*scales, columns, features, rtt_ms, roots + excess, residuals, *weights, gram, moment)
 
 
 def _prior(
@@ -180,12 +167,9 @@ def _calibrate(
     fit: Fit, evidence: Evidence, regression: _Regression, covariance: Floats, tuning: Tuning
 ) -> float:
     """The interval's width, from the residual that each pair would have had if it had not been measured."""
-    leverage = regression.weight * np.einsum(
-        "skm,skm->sm", covariance @ regression.features, regression.features
-    )
-    left_out = regression.residuals / (1 - np.minimum(leverage, 0.8)) ** (
-        tuning.left_out_power * regression.sparsity
-    )
+    features, power = regression.features, tuning.left_out_power * regression.sparsity
+    leverage = regression.weight * np.einsum("skm,skm->sm", covariance @ features, features)
+    left_out = regression.residuals / (1 - np.minimum(leverage, 0.8)) ** power
     deviations = evidence.deviations / (quantile(evidence.deviations, 0.5) + 1e-12)
     stands_for = represented(regression.predicted_roots[0], deviations, evidence.unmeasured_roots, tuning)
     return interval_width(left_out, regression.fitted * stands_for, fit.width, evidence.widths)

@@ -55,11 +55,8 @@ def plot_traces(title: str, traces: dict[str, Trace], path: Path) -> None:
     # The first iterations are far off; scale to where the runs end, so that they can be told apart.
     ends = [trace.history[LAST] for trace in traces.values()]
     stress.set(xlabel="iteration", ylabel="stress", ylim=_limits([end.stress for end in ends]))
-    absolute.set(
-        xlabel="iteration",
-        ylabel="median absolute error of the RTT, ms",
-        ylim=_limits([end.median_absolute_ms for end in ends]),
-    )
+    span_ms = _limits([end.median_absolute_ms for end in ends])
+    absolute.set(xlabel="iteration", ylabel="median absolute error of the RTT, ms", ylim=span_ms)
     _save(figure, path)
 
 

@@ -70,16 +70,8 @@ class Simulation:
         return self._hosts.outcome()
 
     def save(self, outcome: Outcome, path: Path) -> None:
-        links = self.links
         arrays = {name: array for name, array in vars(outcome).items() if array is not None}
-        # Given a name, numpy would add a suffix to it.
-        with replacing(path) as file:
-            np.savez(
-                file,
-                names=np.array(links.names),
-                truth_ms=links.truth_ms,
-                measured=links.measured,
-                probes=links.probes,
-                up=links.up,
-                **arrays,
-            )
+        for name in ("names", "truth_ms", "measured", "probes", "up"):
+            arrays[name] = getattr(self.links, name)
+        with replacing(path) as file:  # given a name, numpy would add a suffix to it
+            np.savez(file, **arrays)

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from dmfpeer.core.columns import SELF
-from dmfpeer.core.records.anchors import ANCHOR
 from dmfpeer.core.records.ends import Many
+from dmfpeer.core.records.layout import ANCHOR
 from dmfpeer.core.records.predictions import predict
 from dmfpeer.datasets.world import synthetic_world
 from dmfpeer.tuning import DEFAULT

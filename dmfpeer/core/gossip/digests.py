@@ -77,9 +77,8 @@ class Digests:
         roster: Roster | int
         if full:
             shift = self._context.rng.getrandbits(5)  # two ids that share a tag now will not next time
-            roster = Roster(
-                shift, _tags(ids[start:stop], shift).tobytes(), members.precedence[rows].tobytes()
-            )
+            tags = _tags(ids[start:stop], shift)
+            roster = Roster(shift, tags.tobytes(), members.precedence[rows].tobytes())
         else:
             rows, roster = self._summary(first, last)
         entries = self._records.version[rows].astype("<u2") << 1
@@ -105,11 +104,8 @@ class Digests:
         places = place_of[tags]
         unknown = places == len(entries)
         # The dead are not introduced to those who have forgotten them.
-        owed = np.where(
-            unknown,
-            members.state[rows] <= SUSPECT,
-            np.append(precedences, np.uint8(0))[places] != members.precedence[rows],
-        )
+        differs = np.append(precedences, np.uint8(0))[places] != members.precedence[rows]
+        owed = np.where(unknown, members.state[rows] <= SUSPECT, differs)
         return Comparison(rows, np.append(entries, np.uint16(0))[places], owed.nonzero()[0], unknown)
 
     def _summary(self, first: int, last: int) -> tuple[Rows, int]:

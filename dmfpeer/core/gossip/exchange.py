@@ -12,6 +12,7 @@ from dmfpeer.core.gossip.messages import Messages
 from dmfpeer.core.gossip.tickets import NO_TICKET, TICKET_LIFE_S, TicketOffice
 from dmfpeer.core.orders import CALL_DEADLINE_S, TIMEOUT, Call, Contact, Failure, Frame
 from dmfpeer.core.wire import PeerError
+from dmfpeer.recent import Recent
 
 _NO_TICKET_HONORED = Failure("refused", "it honors no ticket; do several daemons share this address?")
 
@@ -19,7 +20,8 @@ _NO_TICKET_HONORED = Failure("refused", "it honors no ticket; do several daemons
 class Exchanges:
     def __init__(self, context: Context, messages: Messages) -> None:
         self._context, self._messages = context, messages
-        self._held: dict[tuple[str, int], tuple[bytes, float]] = {}  # by address: a ticket, and its expiry
+        # By address: a ticket, and its expiry.
+        self._held: Recent[tuple[str, int], tuple[bytes, float]] = Recent(limits.MAX_HELD_TICKETS)
         self.void_tickets()
 
     def void_tickets(self) -> None:
@@ -47,8 +49,6 @@ class Exchanges:
         # An address to join through may be a load balancer's, and lead to another peer next time.
         if contact.name:
             self._held[contact.host, contact.port] = reply.ticket, now + TICKET_LIFE_S - 3 * CALL_DEADLINE_S
-            if len(self._held) > limits.MAX_HELD_TICKETS:
-                del self._held[next(iter(self._held))]
         try:
             return self._messages.accept(contact, reply.body)
         except PeerError as error:

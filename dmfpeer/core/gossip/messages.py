@@ -10,8 +10,8 @@ from dmfpeer.core.columns import SELF
 from dmfpeer.core.context import Context
 from dmfpeer.core.gossip.calls import Calls
 from dmfpeer.core.gossip.publishing import Publisher
-from dmfpeer.core.gossip.spreading import Owed, Spreading
-from dmfpeer.core.learning.pace import Pace
+from dmfpeer.core.gossip.spreading import Spreading
+from dmfpeer.core.learning.learner import Learner
 from dmfpeer.core.members.cards import ALIVE, member_id
 from dmfpeer.core.members.identity import Identity
 from dmfpeer.core.members.suspicion import Suspicion
@@ -37,7 +37,7 @@ class Messages:
     records: Records
     paths: Paths
     probing: Probing
-    pace: Pace
+    learner: Learner
     calls: Calls
     spreading: Spreading
     publisher: Publisher
@@ -50,7 +50,7 @@ class Messages:
         if row is not None:
             message.doubts = self.suspicion.doubts_for(row)
         if not contact.light:
-            message.digest = self.spreading.digest(self.pace.eager)
+            message.digest = self.spreading.digest(self.learner.eager)
         return wire.encode(message)
 
     def respond(self, body: bytes, source_host: str) -> bytes:
@@ -73,14 +73,11 @@ class Messages:
             if request.call_me:
                 self.calls.call_back(row)
 
-        owed = (
-            self.spreading.owed(request.digest, request.model == MODEL_ID) if request.digest else Owed([], [])
-        )
+        owed = self.spreading.owed(request.digest, request.model == MODEL_ID)
         own = [SELF] if request.digest and held.version != self.publisher.version else []
         caller = self.members.row_of.get(member_id(request.sender.name))
-        reply = self._compose(
-            caller, source_host, held.incarnation != identity.card.incarnation, own + owed.rows
-        )
+        introduce = held.incarnation != identity.card.incarnation
+        reply = self._compose(caller, source_host, introduce, own + owed.rows)
         reply.cards += owed.cards
         if row is None and caller is not None:
             reply.cards.append(self.members.cards[caller])  # its name is held from another address
@@ -150,7 +147,6 @@ class Messages:
             if message.model != MODEL_ID:
                 self.context.rejected["other_model"] += 1
             elif message.records:
-                self.publisher.continue_from(
-                    self.spreading.merge(message.records, message.notes, self.context.now)
-                )
+                own_version = self.spreading.merge(message.records, message.notes, self.context.now)
+                self.publisher.continue_from(own_version)
         return row, held

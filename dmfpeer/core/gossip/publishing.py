@@ -7,12 +7,11 @@ import numpy as np
 from dmfpeer.core import limits
 from dmfpeer.core.columns import SELF, Rows
 from dmfpeer.core.context import Context
-from dmfpeer.core.gossip.reports import choose_reports, misfit
+from dmfpeer.core.gossip.reports import choose_anchor, choose_reports, misfit
 from dmfpeer.core.members.cards import ALIVE, SUSPECT, target_id
 from dmfpeer.core.members.table import Members
 from dmfpeer.core.paths.table import OUTGOING, Paths
 from dmfpeer.core.records import layout
-from dmfpeer.core.records.anchors import ANCHOR, choose_anchor
 from dmfpeer.core.records.table import Records
 from dmfpeer.core.wire import Note
 from dmfpeer.model.loss import residual_unit
@@ -47,8 +46,9 @@ class Publisher:
         rows = rows[steady & (self._members.state[rows] <= SUSPECT)]
         rtt_ms = paths.rtt_ms[rows, OUTGOING].astype(np.float64)
         others = records.vectors.take(rows, axis=0)
-        root = others @ records.mirror(records.vectors[SELF])
-        anchor = choose_anchor(self._members, records, rows, rtt_ms, fit.typical_ms, tuning)
+        root = records.own_roots(rows)
+        nearest_ms = records.traits[rows, layout.NEAREST]
+        anchor = choose_anchor(rtt_ms, nearest_ms, self._members.ids[rows], fit.typical_ms, tuning)
         reports, note = choose_reports(rtt_ms, root, others, anchor), self._note()
 
         moved = (root - others @ records.mirror(self._published)) / residual_unit(rtt_ms, fit.typical_ms)
@@ -60,9 +60,8 @@ class Publisher:
         elif change < 1 and self._reports_changed(rows[reports], misfit(rtt_ms[reports], root[reports])):
             change = 2
         if change >= 1:
-            self.version = min(
-                self.version + int(min(change, tuning.largest_version_step)), layout.MAX_VERSION
-            )
+            step = int(min(change, tuning.largest_version_step))
+            self.version = min(self.version + step, layout.MAX_VERSION)
             self._publish(fit, trained, rows[reports], note)
 
     def _publish(self, fit: Fit, trained: bool, reports: Rows, note: Note | None) -> None:
@@ -70,17 +69,12 @@ class Publisher:
         numbers = np.zeros(layout.REPORT_AGE + layout.REPORTS)
         numbers[layout.STEADY] = now - records.steady_since[SELF]
         numbers[layout.URGENT] = self._context.tick < self._urgent_until
-        numbers[layout.FIRST_TRAIT : layout.REPORT_RTT] = (
-            fit.typical_ms,
-            fit.spread,
-            fit.deviation,
-            trained * fit.width,
-        )
+        traits = fit.typical_ms, fit.spread, fit.deviation, trained * fit.width
+        numbers[layout.FIRST_TRAIT : layout.REPORT_RTT] = traits
         numbers[layout.REPORT_RTT :][: len(reports)] = paths.rtt_ms[reports, OUTGOING]
         numbers[layout.REPORT_AGE :][: len(reports)] = now - paths.measured_at[reports]
-        record = layout.pack(
-            members.ids.item(SELF), self.version, members.short_ids[reports], numbers, fit.learned
-        )
+        own_id, peers = members.ids.item(SELF), members.short_ids[reports]
+        record = layout.pack(own_id, self.version, peers, numbers, fit.learned)
         records.store(np.array([SELF]), record, [note] if note else [], now)
         self._published, self._published_tick = records.vectors[SELF].copy(), self._context.tick
         self._has_news = False
@@ -91,21 +85,13 @@ class Publisher:
     def _reports_changed(self, reports: Rows, misfits: Floats) -> bool:
         """Whether others would now answer a pair wrongly, or miss this peer's nearest or its anchor."""
         records, short_ids = self._records, self._members.short_ids
-        published = dict(
-            zip(
-                records.reported[SELF].tolist(),
-                records.numbers[SELF, layout.REPORT_RTT :].tolist(),
-                strict=False,
-            )
-        )
+        published_ms = records.numbers[SELF, layout.REPORT_RTT : layout.REPORT_AGE].tolist()
+        published = dict(zip(records.reported[SELF].tolist(), published_ms, strict=True))
         for place, (row, error) in enumerate(zip(reports.tolist(), misfits.tolist(), strict=True)):
             old_ms = published.get(short_ids.item(row))
-            if old_ms is None:
-                if place <= ANCHOR or (
-                    place == layout.NEAR_REPORTS and error > 2 * self._tuning.reported_share
-                ):
-                    return True
-            elif self._differ(old_ms, self._paths.rtt_ms.item(row, OUTGOING)):
+            worst = place == layout.NEAR_REPORTS and error > 2 * self._tuning.reported_share
+            missing = old_ms is None and (place <= layout.ANCHOR or worst)
+            if missing or (old_ms and self._differ(old_ms, self._paths.rtt_ms.item(row, OUTGOING))):
                 return True
         return False
 
@@ -117,14 +103,11 @@ class Publisher:
         members, paths = self._members, self._paths
         targets: dict[str, tuple[float | None, float]] = {}
         for name in self._context.config.targets:
-            path = paths[members.row_of[target_id(name)]]
+            path = paths[row := members.row_of[target_id(name)]]
             if path.cut:
                 targets[name] = None, 0.0
             elif path.samples:
-                targets[name] = (
-                    path.samples.rtt_ms,
-                    min(self._context.now - path.measured_at, layout.MAX_AGE_S),
-                )
+                targets[name] = path.samples.rtt_ms, paths.age_s(row)
         if not paths.cuts and not targets:
             return None
         cut = np.flatnonzero(paths.cut & (members.state == ALIVE))[: limits.MAX_LISTED_CUTS]

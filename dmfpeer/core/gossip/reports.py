@@ -1,16 +1,33 @@
 """Which few of its measurements a member publishes, so that third peers need not predict those pairs."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dmfpeer.core.columns import Rows
-from dmfpeer.core.records.anchors import ANCHOR
-from dmfpeer.core.records.layout import MISFIT_REPORTS, NEAR_REPORTS, REPORTS
+from dmfpeer.core.records.layout import ANCHOR, MISFIT_REPORTS, NEAR_REPORTS, REPORTS
 from dmfpeer.model.vectors import MIRROR, Floats, Vectors
+from dmfpeer.tuning import Tuning
 
 
 def misfit(rtt_ms: Floats, root: Vectors) -> Floats:
     share: Floats = np.abs(root / np.sqrt(rtt_ms) - 1)
     return share
+
+
+def choose_anchor(
+    rtt_ms: Floats, nearest_ms: Vectors, ids: NDArray[np.uint64], typical_ms: float, tuning: Tuning
+) -> int | None:
+    """The place, among the measured members, of the one that the whole site reports its RTT to.
+
+    The vectors cannot fit the pairs within many sites, so those are bounded by the way through the anchor.
+    Members that are very near their own nearest come first, then low ids, so that the site's members agree.
+    """
+    places = np.flatnonzero(rtt_ms < tuning.site_share * typical_ms)
+    if not len(places):
+        return None
+    places = places[rtt_ms[places] < rtt_ms[places].min() + tuning.anchor_share * typical_ms]
+    _, octaves = np.frexp(nearest_ms[places])
+    return int(places[np.lexsort((ids[places], octaves, nearest_ms[places] == 0))[0]])
 
 
 def choose_reports(rtt_ms: Floats, root: Vectors, others: Vectors, anchor: int | None = None) -> Rows:

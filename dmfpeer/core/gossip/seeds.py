@@ -58,8 +58,5 @@ class Seeds:
             for address, seed in self._seeds.items()
             if seed.failure and not seed.is_self
         ]
-        return (
-            [f"cannot join through {'; '.join(failed[: self._tuning.fanout])}; still trying"]
-            if failed
-            else []
-        )
+        shown = "; ".join(failed[: self._tuning.fanout])
+        return [f"cannot join through {shown}; still trying"] if failed else []

@@ -80,8 +80,10 @@ class Spreading:
         if reply.more or reply.differs:
             self._digests.repeat()
 
-    def owed(self, digest: Digest, same_model: bool) -> Owed:
+    def owed(self, digest: Digest | None, same_model: bool) -> Owed:
         """The cards and the records that the caller lacks most."""
+        if digest is None:
+            return Owed([], [])
         self._allowance -= self._tuning.busy_reply_bytes if self.busy else self._tuning.reply_bytes
         found = self._digests.compare(digest)
         if found is None:

@@ -5,7 +5,6 @@ import numpy as np
 from dmfpeer.core import limits
 from dmfpeer.core.columns import NEVER, SELF, Rows
 from dmfpeer.core.context import Context
-from dmfpeer.core.learning.pace import Pace
 from dmfpeer.core.members.cards import LEFT
 from dmfpeer.core.members.table import Members
 from dmfpeer.core.paths.table import Paths
@@ -17,34 +16,37 @@ from dmfpeer.model.vectors import LEARNED, RANK, from_learned
 
 
 class Learner:
-    def __init__(
-        self, context: Context, members: Members, records: Records, paths: Paths, pace: Pace
-    ) -> None:
+    def __init__(self, context: Context, members: Members, records: Records, paths: Paths) -> None:
         self.fit: Fit | None = None
         self.trained = False  # the vectors are fit to answer from
         self._context, self._tuning = context, context.config.tuning
-        self._members, self._records, self._paths, self._pace = members, records, paths, pace
+        self._members, self._records, self._paths = members, records, paths
         self._seed = np.array([[context.rng.gauss() for _ in range(RANK + 1)] for _ in range(2)])
-        self._due = self._quick_until = 0  # ticks
+        self._due = self._quick_until = self._eager_since = 0  # ticks
+
+    @property
+    def eager(self) -> bool:
+        """After a start or a change in the network, a peer asks for more records and updates more often."""
+        ticks = self._tuning.eager_ticks(self._members.live, self._context.config.neighbors)
+        return self._context.tick - self._eager_since < ticks
+
+    def become_eager(self) -> None:
+        self._eager_since = self._context.tick
 
     def resume(self) -> None:
         """Go on from the vectors in this peer's own record, which was saved."""
         typical_ms, spread, deviation, width, _ = self._records.traits[SELF].tolist()
         learned, self.trained = self._records.vectors[SELF][LEARNED].astype(np.float64), width > 0
-        self.fit = Fit(
-            learned,
-            typical_ms,
-            spread,
-            deviation,
-            width,
-            self.trained * self._tuning.mature_steps(self._members.live),
-        )
+        steps = self.trained * self._tuning.mature_steps(self._members.live)
+        self.fit = Fit(learned, typical_ms, spread, deviation, width, steps)
 
     def start_over(self) -> None:
-        self.fit, self.trained, self._due = None, False, 0
+        self.fit, self.trained = None, False
+        self._due, self._eager_since = 0, self._context.tick
 
     def relearn(self) -> None:
         self._due, self._quick_until = 0, self._context.tick + self._tuning.quick_steps
+        self.become_eager()
 
     def hurry(self) -> None:
         self._due = 0
@@ -52,6 +54,8 @@ class Learner:
     def tick(self) -> Fit | None:
         """The fit, if it has just been updated."""
         paths, tick = self._paths, self._context.tick
+        if paths.volatility > self._tuning.stale_drift:
+            self.become_eager()
         if tick < self._due:
             return None
         if self.fit is None:
@@ -62,7 +66,7 @@ class Learner:
         self.fit = self._step(self.fit)
         self._records.use_own(from_learned(self.fit.learned))
         quick = self.fit.steps < self._tuning.quick_steps or tick < self._quick_until
-        self._due = tick + (1 if quick else self._tuning.update_ticks(self._members.live, self._pace.eager))
+        self._due = tick + (1 if quick else self._tuning.update_ticks(self._members.live, self.eager))
         return self.fit
 
     def _step(self, fit: Fit) -> Fit:
@@ -74,9 +78,8 @@ class Learner:
         if not len(rows):
             return fit
         known = len(rows) + int(paths.held_out.sum())
-        fit = improve(
-            fit, self._evidence(rows, np.flatnonzero(has_vectors & ~measured), known), self._seed, tuning
-        )
+        evidence = self._evidence(rows, np.flatnonzero(has_vectors & ~measured), known)
+        fit = improve(fit, evidence, self._seed, tuning)
         enough = min(tuning.trained_peers, self._context.config.neighbors, (members.live - paths.cuts) / 2)
         self.trained = bool(fit.steps >= tuning.trained_steps and known >= enough)
         return fit
@@ -84,6 +87,7 @@ class Learner:
     def _evidence(self, rows: Rows, unmeasured: Rows, known: int) -> Evidence:
         records, live = self._records, self._members.live
         traits = records.traits.take(rows, axis=0).astype(np.float64)
+        unmeasured = unmeasured[:: len(unmeasured) // limits.MAX_COMPARED + 1]
         return Evidence(
             rtt_ms=self._paths.rtt_ms.take(rows, axis=0).T.astype(np.float64, order="C"),
             vectors=records.vectors.take(rows, axis=0),
@@ -93,7 +97,5 @@ class Learner:
             drift=self._paths.drift(rows),
             unmeasured=max(1 - known / max(live - 1, 1), 0),
             pace=self._tuning.pace(live),
-            unmeasured_roots=records.own_roots(
-                unmeasured[:: len(unmeasured) // limits.MAX_COMPARED + 1]
-            ).astype(np.float64),
+            unmeasured_roots=records.own_roots(unmeasured).astype(np.float64),
         )

@@ -58,6 +58,5 @@ class Targets:
         rows = np.flatnonzero(trained)
         others = records.vectors[rows[:: len(rows) // limits.MAX_COMPARED + 1]]
         vectors, width = place_outsider(rtt_ms, records.vectors[probers], others, self._tuning)
-        records.use_solved(
-            row, vectors, quantile(rtt_ms, 0.5), width, quantile(records.published_at[probers], 0.5)
-        )
+        solved_at = quantile(records.published_at[probers], 0.5)
+        records.use_solved(row, vectors, quantile(rtt_ms, 0.5), width, solved_at)

@@ -54,9 +54,8 @@ class Identity:
     def revise(self, above: int = 0, **changes: Any) -> None:
         """Issue a card that supersedes the present one, and any of incarnation `above`."""
         incarnation = min(max(self.card.incarnation, above) + 1, 2**32 - 1)
-        self._members.put(
-            SELF, msgspec.structs.replace(self.card, incarnation=incarnation, **changes), news=True
-        )
+        card = msgspec.structs.replace(self.card, incarnation=incarnation, **changes)
+        self._members.put(SELF, card, news=True)
 
     def set_tags(self, tags: Mapping[str, str]) -> None:
         try:
@@ -83,11 +82,8 @@ class Identity:
         elif not self.yielding:
             # A peer that has been called before is more likely behind a partition than behind a firewall.
             uncalled = self._uncalled >= self._tuning.uncalled_exchanges and not self._ever_called
-            self.revise(
-                card.incarnation,
-                state=ALIVE,
-                outward_only=own.outward_only or (card.state == SUSPECT and uncalled),
-            )
+            outward_only = own.outward_only or (card.state == SUSPECT and uncalled)
+            self.revise(card.incarnation, state=ALIVE, outward_only=outward_only)
 
     # Its address, and whether anyone can connect to it.
 

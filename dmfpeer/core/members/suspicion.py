@@ -124,9 +124,7 @@ class Suspicion:
         if not self._to_pass:
             return []
         witness = self._members.ids.item(row)
-        self._passing[row] = [
-            d for d in self._to_pass.values() if witness != d.id and witness not in d.observers
-        ]
+        self._passing[row] = [d for d in self._to_pass.values() if witness not in (d.id, *d.observers)]
         return self._passing[row]
 
     def problems(self) -> list[str]:

@@ -7,14 +7,13 @@ its own incarnation, so any order, loss or repetition of cards ends in the same 
 from collections import deque
 from collections.abc import Iterable
 from functools import cached_property
-from typing import Any, ClassVar
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 from dmfpeer.core import limits
-from dmfpeer.core.columns import SELF, Mask, Rows, Table
+from dmfpeer.core.columns import SELF, Rows, Table, column
 from dmfpeer.core.context import Context
 from dmfpeer.core.events import Arrived, CardChanged, Departed, Forgotten, Grew, Moved
 from dmfpeer.core.members.cards import DEAD, FREE, LEFT, SUSPECT, TARGET, Card, member_id, target_id
@@ -23,18 +22,11 @@ _NOBODY = Card("")
 
 
 class Members(Table):
-    EMPTY: ClassVar[dict[str, Any]] = {
-        "ids": np.uint64(0),
-        "state": np.int8(FREE),
-        "precedence": np.uint8(0),
-        "callable": False,
-        "down": True,
-    }
-    ids: NDArray[np.uint64]
-    state: NDArray[np.int8]  # this peer's own view; the card's is what it tells others
-    precedence: NDArray[np.uint8]  # of the card, as digests carry it
-    callable: Mask  # a live member other than this one, which accepts connections
-    down: Mask  # a member that is dead or has left, or a target that none of its probers reaches
+    ids = column(0, np.uint64)
+    state = column(FREE, np.int8)  # this peer's own view; the card's is what it tells others
+    precedence = column(0, np.uint8)  # of the card, as digests carry it
+    callable = column(False, np.bool_)  # another live member, which accepts connections
+    down = column(True, np.bool_)  # dead, left, or a target that none of its probers reaches
 
     def __init__(self, context: Context) -> None:
         super().__init__()

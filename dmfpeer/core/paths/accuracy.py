@@ -44,9 +44,8 @@ class Accuracy:
     def test(self, row: int, rtt_ms: float) -> float | None:
         """If the vectors are free of this pair, score the sample and return the top of its interval."""
         path = self._paths[row]
-        unlearned = path.held_out_at is not None and path.held_out_at <= self._context.ago(
-            self._tuning.held_out_ticks
-        )
+        forgotten_before = self._context.ago(self._tuning.held_out_ticks)
+        unlearned = path.held_out_at is not None and path.held_out_at <= forgotten_before
         if path.measured_at > NEVER and not unlearned:
             return None
         self._paths.hold_out(row, False)

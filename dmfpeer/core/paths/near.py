@@ -7,8 +7,7 @@ from dmfpeer.core.columns import NEVER, SELF, Rows, thinned
 from dmfpeer.core.context import Context
 from dmfpeer.core.members.table import Members
 from dmfpeer.core.paths.table import OUTGOING, Paths
-from dmfpeer.core.records.anchors import ANCHOR
-from dmfpeer.core.records.layout import REPORT_AGE, REPORT_RTT, SPREAD
+from dmfpeer.core.records.layout import ANCHOR, REPORT_AGE, REPORT_RTT, SPREAD
 from dmfpeer.core.records.table import Records
 from dmfpeer.model.credibility import credibility
 from dmfpeer.model.vectors import unbounded_rtt
@@ -38,9 +37,8 @@ class NearSearch:
         if self._paid_at > tick + (tuning.near_tries - 1) * tuning.near_retry_ticks:
             return None
         within_ms = max(nearest_ms, tuning.anchor_share * typical_ms * (len(site) < tuning.site_members))
-        row = self._most_alike(
-            thinned(candidates, limits.MAX_SEARCHED, self._context.rng), within_ms, typical_ms
-        )
+        candidates = thinned(candidates, limits.MAX_SEARCHED, self._context.rng)
+        row = self._most_alike(candidates, within_ms, typical_ms)
         if row is not None:
             self._paid_at = max(self._paid_at, tick) + tuning.near_retry_ticks
         return row
@@ -49,10 +47,8 @@ class NearSearch:
         """A member that the reports of the site's members put within it, and the prediction twice as far."""
         records, tuning = self._records, self._tuning
         followed = slice(None) if len(site) < tuning.site_members else slice(ANCHOR, ANCHOR + 1)
-        relayed_ms = (
-            self._paths.rtt_ms[site, OUTGOING, None]
-            + records.numbers[site, REPORT_RTT:REPORT_AGE][:, followed]
-        )
+        reported_ms = records.numbers[site, REPORT_RTT:REPORT_AGE][:, followed]
+        relayed_ms = self._paths.rtt_ms[site, OUTGOING, None] + reported_ms
         short = relayed_ms < tuning.site_share * typical_ms
         rows = self._members.rows_of_short(records.reported[site, followed][short])
         unmeasured = np.isin(rows, candidates)
@@ -78,12 +74,8 @@ class NearSearch:
         differences = np.square(vectors @ thirds.T) - np.square(thirds @ records.vectors[SELF])
         hopes_ms = [np.sqrt(np.square(differences).mean(axis=1))]
         if self._context.rng.random() < self._tuning.predicted_share:
-            sound = (
-                credibility(
-                    vectors, records.traits[candidates, SPREAD].astype(np.float64), typical_ms, self._tuning
-                )
-                > 0.5
-            )
+            spreads = records.traits[candidates, SPREAD].astype(np.float64)
+            sound = credibility(vectors, spreads, typical_ms, self._tuning) > 0.5
             hopes_ms.insert(0, np.where(sound, unbounded_rtt(records.own_roots(candidates)), np.inf))
         for hope_ms in hopes_ms:
             if hope_ms.min() < within_ms:

@@ -41,9 +41,8 @@ class Neighbors:
         if row not in self.rows:
             if len(self.rows) >= self._places:
                 by_rtt = self.rows[self._paths.rtt_ms[self.rows, OUTGOING].argsort()].tolist()
-                self.release(
-                    self._context.rng.choice(by_rtt[min(self._tuning.kept_nearest, len(by_rtt) // 2) :])
-                )
+                kept = min(self._tuning.kept_nearest, len(by_rtt) // 2)
+                self.release(self._context.rng.choice(by_rtt[kept:]))
             self.rows = np.append(self.rows, row)
             self._adopted += 1
             self._forfeited = min(self._forfeited, self._places - len(self.rows))
@@ -106,9 +105,8 @@ class Neighbors:
             row = self._newcomers.pop()
             if self._usable(row) and paths.probed_at[row] == NEVER:
                 return self.adopt(row)
-        if self._context.tick < self._sweep_until and len(
-            rows := np.flatnonzero(members.callable & ~paths.cut)
-        ):
+        sweeping = self._context.tick < self._sweep_until
+        if sweeping and len(rows := np.flatnonzero(members.callable & ~paths.cut)):
             return self.adopt(self._longest_unprobed(np.roll(rows, self._context.rng.randrange(len(rows)))))
         return None
 
@@ -121,9 +119,8 @@ class Neighbors:
             return True
         self._rotation_due = min(self._rotation_due + places / tuning.tenure_ticks, 2)
         enough = min(tuning.enough_share * self._members.live, tuning.enough_per_neighbor * places)
-        self._guided_due += max(
-            (enough - tuning.quick_share * places) / tuning.guided_ticks, 1 / tuning.slowest_ticks
-        )
+        a_tick = (enough - tuning.quick_share * places) / tuning.guided_ticks
+        self._guided_due += max(a_tick, 1 / tuning.slowest_ticks)
         if self._guided_due < 1:
             return False
         self._guided_due %= 1
@@ -147,9 +144,8 @@ class Neighbors:
     def _outdated(self) -> int | None:
         """A former neighbor whose remembered RTT is out of date, because other paths have changed since."""
         paths, former = self._paths, self._candidates()[0]
-        return self._if_overdue(
-            former[(paths.measured_at[former] > NEVER) & (paths.drift(former) > self._tuning.stale_drift)]
-        )
+        former = former[paths.measured_at[former] > NEVER]
+        return self._if_overdue(former[paths.drift(former) > self._tuning.stale_drift])
 
     def _if_overdue(self, rows: Rows) -> int | None:
         """Adopt the one of these that has gone unprobed longest, unless a neighbor has waited longer."""

@@ -96,9 +96,8 @@ class Probing:
             taken, held_out = paths.add(row, OUTGOING, rtt_ms), path.held_out_at is not None
             if oddly_slow or taken is Taken.UNCONFIRMED:
                 self._neighbors.probe_again(row)
-            self._tell(
-                row, Told(rtt_ms, held_out), routine=taken is Taken.STEADY and held_out == was_held_out
-            )
+            routine = taken is Taken.STEADY and held_out == was_held_out
+            self._tell(row, Told(rtt_ms, held_out), routine=routine)
 
     def _tell(self, row: int, told: Told, *, routine: bool) -> None:
         if self._paths.tell(row, told, routine=routine):

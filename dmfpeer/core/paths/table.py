@@ -3,19 +3,18 @@
 import math
 from collections import defaultdict
 from enum import Enum, auto
-from typing import Any, ClassVar
+from statistics import median
 
 import numpy as np
-from numpy.typing import NDArray
 
-from dmfpeer.core.columns import NEVER, SELF, Mask, Rows, Table
+from dmfpeer.core.columns import NEVER, SELF, Rows, Table, column
 from dmfpeer.core.context import Context
 from dmfpeer.core.events import CutChanged, Shifted
 from dmfpeer.core.members.cards import DEAD, TARGET
 from dmfpeer.core.members.table import Members
 from dmfpeer.core.paths.path import Outage, Path
-from dmfpeer.core.paths.shift import ShiftDetector
-from dmfpeer.core.records.layout import NEAREST
+from dmfpeer.core.paths.shift import Sample, ShiftDetector
+from dmfpeer.core.records.layout import MAX_AGE_S, NEAREST
 from dmfpeer.core.records.table import Records
 from dmfpeer.core.wire import Told
 from dmfpeer.model.filter import SampleFilter
@@ -34,24 +33,14 @@ class Taken(Enum):
 
 
 class Paths(Table):
-    EMPTY: ClassVar[dict[str, Any]] = {
-        "rtt_ms": np.full(2, np.nan, np.float32),
-        "answer_ms": np.full(3, np.nan),
-        "measured_at": NEVER,
-        "drift_then": 0.0,
-        "probed_at": NEVER,
-        "held_out": False,
-        "failing": False,
-        "cut": False,
-    }
-    rtt_ms: NDArray[np.float32]  # what the vectors train on: from this peer, and to it
-    answer_ms: Floats  # the measured RTT, and its interval's ends
-    measured_at: Floats
-    drift_then: Floats
-    probed_at: Floats
-    held_out: Mask
-    failing: Mask  # the last exchange failed
-    cut: Mask
+    rtt_ms = column([np.nan] * 2, np.float32)  # what the vectors train on: from this peer, and to it
+    answer_ms = column([np.nan] * 3, np.float64)  # the measured RTT, and its interval's ends
+    measured_at = column(NEVER, np.float64)
+    drift_then = column(0.0, np.float64)
+    probed_at = column(NEVER, np.float64)
+    held_out = column(False, np.bool_)
+    failing = column(False, np.bool_)  # the last exchange failed
+    cut = column(False, np.bool_)
 
     def __init__(self, context: Context, members: Members, records: Records) -> None:
         super().__init__()
@@ -73,9 +62,8 @@ class Paths(Table):
         if self._context.tick % self._tuning.housekeeping_ticks == 0:
             oldest = self._context.ago(self._tuning.memory_ticks)
             for row, path in list(self._paths.items()):
-                if (path.measured_at if path.samples else path.probed_at) < oldest and not (
-                    path.outage or path.calling
-                ):
+                idle = not (path.outage or path.calling)
+                if idle and (path.measured_at if path.samples else path.probed_at) < oldest:
                     self.forget(row)
 
     def measured(self) -> Rows:
@@ -86,6 +74,9 @@ class Paths(Table):
         """Whether either end's RTTs have shifted since the pair was measured."""
         since = self._records.steady_since
         return self[row].measured_at < max(since.item(row), since.item(SELF))
+
+    def age_s(self, row: int) -> float:
+        return min(self._context.now - self[row].measured_at, MAX_AGE_S)
 
     def drift(self, rows: Rows) -> Floats:
         """The mean square relative change to expect of these paths since they were measured."""
@@ -173,15 +164,16 @@ class Paths(Table):
     def _shifted(self, row: int, rtt_ms: float, before_ms: float) -> bool:
         """If the host's own link has changed, move every measurement at once instead of one at a time."""
         nearest_ms = self._records.traits.item(SELF, NEAREST)
-        shift = self._shift.add(row, rtt_ms, before_ms, nearest_ms, self._context.now)
-        if shift is None:
+        samples = self._shift.add(row, Sample(rtt_ms, rtt_ms - before_ms, self._context.now), nearest_ms)
+        if not samples:
             return False
+        offset_ms = median(sample.change_ms for sample in samples.values())
         # The moved values go on training the vectors, but being void, are never answered as measured.
         for other, path in self._paths.items():
-            path.offset_ms += shift.offset_ms
+            path.offset_ms += offset_ms
             self._index_rtt(other)
-        self._context.emit(Shifted(min(sample.at for sample in shift.samples.values())))
-        for other, sample in shift.samples.items():
+        self._context.emit(Shifted(min(sample.at for sample in samples.values())))
+        for other, sample in samples.items():
             if other in self._paths:
                 self.restart(other, sample.rtt_ms, sample.at)
         return True

@@ -29,9 +29,7 @@ class UnsurePairs:
         while True:
             if not self._drawn:
                 rows = thinned(candidates, limits.MAX_COMPARED, self._rng)
-                self._drawn = self._rng.choices(
-                    rows.tolist(), cum_weights=self._chances(fit, rows).cumsum().tolist(), k=8
-                )
+                self._drawn = self._rng.choices(rows.tolist(), self._chances(fit, rows).tolist(), k=8)
             if (row := self._drawn.pop()) in candidates:
                 return row
 

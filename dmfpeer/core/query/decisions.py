@@ -43,9 +43,8 @@ class Placement:
         tuning = self._view.config.tuning
         finalists = rank(self._rows, self._rtt_ms, objective, limit + tuning.runners_up)
         rows = np.array([row for row, _ in finalists], np.intp)
-        found = self._view.distances(
-            np.repeat(self._clients, len(rows)), np.tile(rows, len(self._clients)), now
-        )
+        pairs = np.repeat(self._clients, len(rows)), np.tile(rows, len(self._clients))
+        found = self._view.distances(*pairs, now)
         excess_ms = np.maximum(found.high_ms - tuning.sure_reach * found.rtt_ms, 0)
         cost_ms = found.rtt_ms + excess_ms / 2 * (found.source == PREDICTED)
         return rank(rows, cost_ms.reshape(len(self._clients), -1), objective, limit)

@@ -94,14 +94,12 @@ class Estimator:
     def _down(self, a: End, b: End) -> Ranked:
         """Two hosts may reach each other though they are dead as seen from here, if this peer is cut off."""
         at, members, failing = self._ops.at, self._members, self._paths.failing
-        states = state_a, state_b = at(members.state, a), at(members.state, b)
-        lost_a, lost_b = (
-            (s == SUSPECT) | (s == DEAD) | at(failing, end) for s, end in zip(states, (a, b), strict=True)
-        )
-        unseen = (a != SELF) & (b != SELF) & (state_a != LEFT) & (state_b != LEFT)
-        unseen = (
-            unseen & ((state_a == DEAD) | (state_b == DEAD)) & (self._suspicion.cut_off | (lost_a & lost_b))
-        )
+        state_a, state_b = at(members.state, a), at(members.state, b)
+        lost_a = (state_a == SUSPECT) | (state_a == DEAD) | at(failing, a)
+        lost_b = (state_b == SUSPECT) | (state_b == DEAD) | at(failing, b)
+        others = (a != SELF) & (b != SELF) & (state_a != LEFT) & (state_b != LEFT)
+        dead = (state_a == DEAD) | (state_b == DEAD)
+        unseen = others & dead & (self._suspicion.cut_off | (lost_a & lost_b))
         return _DOWN, self._ops.where(unseen, UNKNOWN, UNREACHABLE), _NAN, _NAN, _NAN, _NAN
 
     def _holds(self, a: End, b: End, at: Each, life_ticks: float, now: float) -> Each:

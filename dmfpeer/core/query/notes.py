@@ -11,9 +11,8 @@ from dmfpeer.core.records.ends import Each, End
 from dmfpeer.core.records.table import Records
 from dmfpeer.model.vectors import Floats
 
-_Entries = tuple[
-    NDArray[np.int64], Floats
-]  # keys in order; and for each the RTT, NaN if it fails, and its age
+# Keys in order; and for each the RTT, NaN if it fails, and its age.
+_Entries = tuple[NDArray[np.int64], Floats]
 
 
 class NoteIndex:

@@ -1,6 +1,7 @@
 """A peer's account of itself and of its members, as plain data."""
 
 from collections import Counter
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -58,13 +59,9 @@ class Status:
     def of_host(self, row: int, now: float) -> dict[str, Any]:
         records, state = self._parts.records, self._parts.members.state.item(row)
         age_s = round(max(now - records.published_at.item(row), 0), 1)
-        entry = {
-            "state": STATE_NAMES[state],
-            "vectors_age_s": age_s if records.traits.item(row, WIDTH) else None,
-        }
-        return (
-            entry | {"probers": len(self._parts.targets.reports.get(row, ()))} if state == TARGET else entry
-        )
+        trained = records.traits.item(row, WIDTH) > 0
+        probers = {"probers": len(self._parts.targets.reports.get(row, ()))} if state == TARGET else {}
+        return {"state": STATE_NAMES[state], "vectors_age_s": age_s if trained else None, **probers}
 
     def of_self(self, now: float) -> dict[str, Any]:
         parts = self._parts
@@ -87,7 +84,7 @@ class Status:
             "model": MODEL_ID,
             "rank": RANK,
             "trained": bool(parts.records.traits[SELF, WIDTH]),
-            "settled": not parts.pace.eager,
+            "settled": not parts.learner.eager,
             "vectors": vectors,
             "neighbors": names(parts.neighbors.rows),
             "measured": names(measured),
@@ -96,8 +93,6 @@ class Status:
                 "samples": len(errors),
                 "median_relative_error": errors[len(errors) // 2] if errors else None,
                 "p90_relative_error": errors[len(errors) * 9 // 10] if errors else None,
-                "interval_coverage": round(sum(s.within for s in scores) / len(scores), 4)
-                if scores and sparse
-                else None,
+                "interval_coverage": round(fmean(s.within for s in scores), 4) if scores and sparse else None,
             },
         }

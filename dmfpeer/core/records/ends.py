@@ -25,14 +25,11 @@ Ranked = Any
 class One:
     at: Callable[..., Each] = staticmethod(np.ndarray.item)
     larger: Callable[[Each, Each], Each] = staticmethod(max)
+    where: Callable[..., Each] = staticmethod(lambda holds, then, otherwise: then if holds else otherwise)
 
     @staticmethod
     def cells(column: NDArray[Any], row: End) -> Each:
         return column[row].tolist()
-
-    @staticmethod
-    def where(condition: Each, then: Each, otherwise: Each) -> Each:
-        return then if condition else otherwise
 
     @staticmethod
     def dot(vectors: NDArray[Any], row: End, mirror: NDArray[Any]) -> Each:
@@ -52,11 +49,11 @@ class One:
 
 class Many(One):
     larger = staticmethod(np.maximum)
+    where = staticmethod(np.where)
 
     @staticmethod
     def at(column: NDArray[Any], *place: End) -> Each:
-        found = column[place]
-        if not found.ndim:
+        if not (found := column[place]).ndim:
             return found.item()
         return found.astype(np.float64) if found.dtype == np.float16 else found
 
@@ -65,10 +62,6 @@ class Many(One):
         if isinstance(row, int):
             return column[row].tolist()
         return column.take(row, axis=0).T.astype(np.float64, order="C")
-
-    @staticmethod
-    def where(condition: Each, then: Each, otherwise: Each) -> Each:
-        return np.where(condition, then, otherwise)
 
     @staticmethod
     def dot(vectors: NDArray[Any], row: End, mirror: NDArray[Any]) -> Each:

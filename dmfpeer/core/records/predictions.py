@@ -2,9 +2,8 @@
 
 import math
 
-from dmfpeer.core.records.anchors import ANCHOR
 from dmfpeer.core.records.ends import Each, End, One
-from dmfpeer.core.records.layout import REPORT_RTT
+from dmfpeer.core.records.layout import ANCHOR, REPORT_RTT
 from dmfpeer.core.records.table import Records
 from dmfpeer.model.vectors import predicted_rtt, rtt_interval
 from dmfpeer.tuning import Tuning

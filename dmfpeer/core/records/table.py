@@ -1,11 +1,9 @@
 """The latest record of each member, and the vectors in use for each host."""
 
-from typing import Any, ClassVar
-
 import numpy as np
 from numpy.typing import NDArray
 
-from dmfpeer.core.columns import NEVER, SELF, Mask, Rows, Table
+from dmfpeer.core.columns import NEVER, SELF, Mask, Rows, Table, column
 from dmfpeer.core.context import Context
 from dmfpeer.core.events import NoteChanged
 from dmfpeer.core.records import layout
@@ -14,22 +12,15 @@ from dmfpeer.model.vectors import MIRROR, SIZE, Vectors, directions
 
 
 class Records(Table):
-    EMPTY: ClassVar[dict[str, Any]] = {
-        "version": np.uint32(0),
-        "packed": np.zeros(layout.RECORD.itemsize, np.uint8),
-        "reported": np.zeros(layout.REPORTS, np.uint32),
-        "vectors": np.zeros(SIZE, np.float32),
-        "traits": np.zeros(layout.NEAREST + 1, np.float32),
-        "published_at": NEVER,
-        "steady_since": NEVER,
-    }
-    version: NDArray[np.uint32]  # 0 for no record
-    packed: NDArray[np.uint8]  # the record as it arrived, to be passed on
-    reported: NDArray[np.uint32]  # the record's `peers` again, side by side, which makes a search quick
-    vectors: Vectors  # this peer's own are its latest, which it may not have published
-    traits: NDArray[np.float32]
-    published_at: NDArray[np.float64]
-    steady_since: NDArray[np.float64]  # measurements of the host from before this time are void
+    version = column(0, np.uint32)  # 0 for no record
+    packed = column([0] * layout.RECORD.itemsize, np.uint8)  # the record as it arrived, to be passed on
+    # the record's `peers` again, side by side, which makes a search quick
+    reported = column([0] * layout.REPORTS, np.uint32)
+    # this peer's own are its latest, which it may not have published
+    vectors = column([0] * SIZE, np.float32)
+    traits = column([0] * (layout.NEAREST + 1), np.float32)
+    published_at = column(NEVER, np.float64)
+    steady_since = column(NEVER, np.float64)  # measurements of the host from before this are void
 
     def __init__(self, context: Context) -> None:
         super().__init__()

@@ -15,7 +15,7 @@ from dmfpeer.daemon.http.query import Query
 from dmfpeer.daemon.http.refusal import JSON_HEADERS, Refusal, busy, read_body
 from dmfpeer.daemon.http.routes import Routes
 from dmfpeer.daemon.node import Node
-from dmfpeer.daemon.recent import Recent
+from dmfpeer.recent import Recent
 
 # MAX_PAIRS with names of 35 characters.
 MAX_BATCH_BYTES = 4 << 20

@@ -75,9 +75,8 @@ def nearest(view: View, origin: int, rows: Rows, found: Answer) -> Pieces:
     def piece(part: slice) -> list[dict[str, Any]]:
         return _with_answers(map(Card.summary, cards[part]), found, part)
 
-    return encode_lazily(
-        {"from": view.cards[origin].name, "peers": map(piece, _parts(len(rows), ROWS_A_PIECE))}
-    )
+    pieces = map(piece, _parts(len(rows), ROWS_A_PIECE))
+    return encode_lazily({"from": view.cards[origin].name, "peers": pieces})
 
 
 def peers(view: View, tags: dict[str, str]) -> Pieces:
@@ -99,15 +98,10 @@ def matrix_json(view: View, hosts: Hosts, with_predicted: bool) -> Pieces:
         sources.append([_SOURCE_LETTERS[found.source].tobytes().decode()])
         return [found.rtt_ms.round(MS_DIGITS).tolist()]
 
-    matrix = {
-        "names": hosts.names,
-        "rtt_ms": map(best, _matrix_rows(view, hosts)),
-        "sources": iter(sources),
-    }
+    matrix = {"names": hosts.names, "rtt_ms": map(best, _matrix_rows(view, hosts)), "sources": iter(sources)}
     if with_predicted:
-        matrix["predicted_ms"] = (
-            [f.predicted_ms.round(MS_DIGITS).tolist()] for f in _matrix_rows(view, hosts)
-        )
+        rows = _matrix_rows(view, hosts)
+        matrix["predicted_ms"] = ([found.predicted_ms.round(MS_DIGITS).tolist()] for found in rows)
     return encode_lazily(matrix)
 
 

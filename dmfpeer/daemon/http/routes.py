@@ -105,10 +105,8 @@ class Routes:
             raise bad_parameter("a CSV file holds one matrix; ask for JSON to get 'predicted' too")
         rows = self._view.select(query.tags(), targets=True)
         if len(rows) > MAX_MATRIX_HOSTS:
-            message = (
-                f"{len(rows)} hosts are over the limit of {MAX_MATRIX_HOSTS} for a matrix; filter by tag"
-            )
-            raise Refusal(400, "too_large", message)
+            message = f"{len(rows)} hosts are over the limit of {MAX_MATRIX_HOSTS} for a matrix"
+            raise Refusal(400, "too_large", f"{message}; filter by tag")
         hosts = render.Hosts(self._view, render.by_name(self._view, rows))
         if as_csv:
             return render.matrix_csv(self._view, hosts), True
@@ -140,20 +138,10 @@ class Routes:
         limit, tags, to = query.limit(DEFAULT_LIMIT, MAX_CHOICES), query.tags(), query.required("to")
         a, b, cards = self._origin(query), self._view.resolve(to), self._view.cards
         direct, relays = decisions.detour(self._view, a, b, tags, limit, clock.now())
-        listed = [
-            cards[row].summary()
-            | dict(zip(("rtt_ms", "low_ms", "high_ms"), map(render.ms, times), strict=True))
-            for row, *times in relays
-        ]
-        ends = {"from": cards[a].name, "to": cards[b].name}
-        yield encode(
-            {
-                **ends,
-                "direct_ms": render.ms(direct.rtt_ms),
-                "direct_source": SOURCES[direct.source],
-                "relays": listed,
-            }
-        )
+        times = decisions.Relay._fields[1:]
+        listed = [cards[r.row].summary() | {t: render.ms(getattr(r, t)) for t in times} for r in relays]
+        about = {"direct_ms": render.ms(direct.rtt_ms), "direct_source": SOURCES[direct.source]}
+        yield encode({"from": cards[a].name, "to": cards[b].name, **about, "relays": listed})
 
     def peers(self, text: str) -> Pieces:
         return render.peers(self._view, Query(text, ("tag",)).tags())

@@ -21,13 +21,10 @@ MIN_SOCKET_AGE_S = 2 * PROBE_TIMEOUT_S
 _SOCKET_CLASS = {socket.AF_INET: icmplib.ICMPv4Socket, socket.AF_INET6: icmplib.ICMPv6Socket}
 _ECHO_REPLY = {socket.AF_INET: 0, socket.AF_INET6: 129}
 # ICMP_FILTER and ICMP6_FILTER, set to pass echo replies only: a raw socket sees all of the host's ICMP.
+_ALL_BUT_REPLIES_6 = struct.pack("@8I", *(~(2 * (n == 4)) & 0xFFFFFFFF for n in range(8)))
 _REPLIES_ONLY = {
     socket.AF_INET: (255, 1, struct.pack("@I", 0xFFFFFFFE)),
-    socket.AF_INET6: (
-        socket.IPPROTO_ICMPV6,
-        1,
-        struct.pack("@8I", *(~(2 * (n == 4)) & 0xFFFFFFFF for n in range(8))),
-    ),
+    socket.AF_INET6: (socket.IPPROTO_ICMPV6, 1, _ALL_BUT_REPLIES_6),
 }
 
 

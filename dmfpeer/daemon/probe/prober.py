@@ -15,8 +15,8 @@ from dmfpeer.daemon.address import Address, family_of
 from dmfpeer.daemon.probe.echo import Echo
 from dmfpeer.daemon.probe.icmp import Pinger
 from dmfpeer.daemon.probe.timing import Outcome
-from dmfpeer.daemon.recent import Recent
 from dmfpeer.daemon.resolver import Resolver
+from dmfpeer.recent import Recent
 
 # Paths remembered. A forgotten one only costs a second packet on its next probe.
 MAX_PATHS = 1024

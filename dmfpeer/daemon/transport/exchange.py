@@ -19,11 +19,11 @@ from dmfpeer.daemon import clock
 from dmfpeer.daemon.address import Address, family_of, socket_address, unmapped, zoned_host
 from dmfpeer.daemon.counters import Counters
 from dmfpeer.daemon.http.refusal import Refusal, read_body
-from dmfpeer.daemon.recent import Recent
 from dmfpeer.daemon.sockets import delay_acks
 from dmfpeer.daemon.transport import sealing
 from dmfpeer.daemon.transport.keys import Keyring
 from dmfpeer.daemon.transport.zones import Zones
+from dmfpeer.recent import Recent
 
 log = logging.getLogger(__name__)
 

@@ -1,7 +1,7 @@
 """The zones of link-local IPv6 addresses. A zone names an interface of this host, so it never leaves it."""
 
 from dmfpeer.daemon.address import unzoned
-from dmfpeer.daemon.recent import Recent
+from dmfpeer.recent import Recent
 
 MAX_REMEMBERED_ZONES = 1024
 

@@ -85,11 +85,12 @@ class LogReader:
         return self._text(table)
 
     def _note(self, origin: Origin, columns: Columns | None = None) -> None:
-        if self.unit and origin.unit and origin.unit != self.unit:
-            earlier = next(each.file for each in self.origins if each.unit)
+        # A file that states no unit is most likely in ms, so it passes only beside others that are.
+        if self.origins and (origin.unit or "ms") != (self.unit or "ms"):
+            earlier = next(each.file for each in self.origins if each.unit == self.unit)
             raise InputError(
-                f"{origin.file} is in {origin.unit} and an earlier file in {self.unit} ({earlier}); "
-                "convert one"
+                f"{origin.file} is in {origin.unit or 'no stated unit'} and an earlier file in "
+                f"{self.unit or 'no stated unit'} ({earlier}); convert one, or name the unit in each header"
             )
         self.unit = self.unit or origin.unit
         self.origins.append(origin)

@@ -152,6 +152,11 @@ def test_units_are_never_mixed_in_any_format(tmp_path, form):
         edges_in(in_ms, in_us)
     with pytest.raises(InputError, match=f"log.csv is in ms and an earlier file in us .*{form}"):
         edges_in(in_us, in_ms)
+    bare = saved(tmp_path, CLEAN.replace("_ms", ""), "bare.csv")
+    for files in ((bare, in_us), (in_us, bare)):
+        with pytest.raises(InputError, match="no stated unit"):
+            edges_in(*files)
+    assert edges_in(bare, in_ms) == edges_in(in_ms, in_ms)
 
 
 @pytest.mark.parametrize("form", ["csv", "json", "parquet"])

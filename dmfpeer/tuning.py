@@ -11,13 +11,15 @@ from dataclasses import dataclass
 @dataclass(frozen=True)
 class Tuning:
     # Weighing the measurements. A residual of 1 is an error of about 100%.
-    spread_per_median: float = 1.5  # the scale of ordinary residuals, from their median
+    spread_per_median: float = 1.5  # the scale of ordinary residuals, unless a fifth of them are far out
+    fitted_paths: float = 18  # a fit to few paths hides residuals: the median rises by this over their count
+    tolerance_decay: float = 0.9  # by the step
     faulty_residual: float = 1.5  # no route explains one this large, so its weight falls to nothing
     usual_gaps: float = 4  # vectors count half once their directions differ by this many times the usual,
     gap_share: float = 0.04  # plus this share of the typical root
 
     # The prior. Its sizes are for a typical RTT of 1.
-    prior_strength: float = 1.4  # of the pull toward the hosts that look most like this one
+    prior_strength: float = 1.1  # of the pull toward the hosts that look most like this one
     alike_hosts: float = 3  # about how many those are
     alike_radius: float = 0.1  # nearer hosts count for more, down to this RTT
     prior_freedom: float = 0.002  # the variance allowed beyond theirs, over k on dimension k
@@ -108,7 +110,7 @@ class Tuning:
     urgent_ticks: int = 40  # after a start or a change, records travel as news
     neighbor_priority: float = 3  # of a record that the caller trains on
     record_half_life_ticks: int = 10  # a record of this age is half as much needed
-    publish_share: float = 0.26  # of the spread: predictions that have moved this far are published
+    publish_share: float = 0.2  # of the spread: predictions that have moved this far are published
     reported_share: float = 0.05  # a published measurement that has moved this far is published again
     largest_version_step: int = 32  # a version rises by the size of the change, up to this
 

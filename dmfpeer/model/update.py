@@ -105,8 +105,11 @@ def _weigh(fit: Fit, evidence: Evidence, tuning: Tuning) -> _Regression:
     excess = (fit.learned[:, None] @ features)[:, 0] - goal
     residuals = np.abs(excess) / unit
 
-    scale = tuning.spread_per_median * quantile(residuals[known], 0.5)
-    spread = min(max(scale, MIN_SPREAD), MAX_SPREAD)
+    ordered = np.sort(residuals[known])
+    median = ordered[len(ordered) // 2] * (1 + min(tuning.fitted_paths / rtt_ms.shape[1], 0.4) * sparsity)
+    scale = float(max(tuning.spread_per_median * median, ordered[len(ordered) * 4 // 5] / 2))
+    # A young fit is tolerant, or it would call half of its measurements outliers.
+    spread = min(max(scale, MIN_SPREAD, 0.1 * tuning.tolerance_decay**fit.steps), MAX_SPREAD)
     # Where many residuals are far out, the fit is wrong and not they. A robust loss would cling to it.
     tempered = residuals / max(scale / MAX_SPREAD, 1)
     variance = (spread**2 + evidence.spreads**2) / 2 + evidence.drift

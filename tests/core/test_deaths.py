@@ -39,3 +39,11 @@ def test_a_member_that_refuses_connections_holds_up_no_exchange_with_others():
     )
     fleet.links.refused.clear()
     fleet.until(lambda: not fleet.peers[0].view.status.problems(), within=10)
+
+
+def test_a_member_that_is_back_from_the_dead_is_measured_as_quickly_as_a_new_one():
+    fleet = Fleet(40, neighbors=20)
+    fleet.links.up[0] = False
+    fleet.run(70).links.up[0] = True
+    fleet.run(8)
+    assert sum(fleet.distance(host, host, 0).source == "measured" for host in range(1, 40)) >= 18

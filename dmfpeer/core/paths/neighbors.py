@@ -101,8 +101,9 @@ class Neighbors:
             row = self._again.popleft()
             if row in self.rows and self._usable(row):
                 return row
-        while self._newcomers:
-            row = self._newcomers.pop()
+        # One that is back from the dead waits for an exchange to work, or its probe would not be believed.
+        for row in [row for row in reversed(self._newcomers) if not paths[row].outage]:
+            self._newcomers.remove(row)
             if self._usable(row) and paths.probed_at[row] == NEVER:
                 return self.adopt(row)
         sweeping = self._context.tick < self._sweep_until

@@ -36,7 +36,7 @@ class Placement:
 
     def add_client(self, client: int, now: float) -> None:
         self._clients.append(client)
-        self._rtt_ms.append(self._view.distances(client, self._rows, now, interval=False).rtt_ms)
+        self._rtt_ms.append(self._view.distances(client, self._rows, now, interval=False).rtt_ms.copy())
 
     def best(self, objective: Objective, limit: int, now: float) -> list[Candidate]:
         """The cheapest of many tends to be one that is predicted too low, so wide intervals count as cost."""

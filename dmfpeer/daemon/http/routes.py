@@ -77,7 +77,7 @@ class Routes:
         yield from render.distances(self._view, hosts, table)
 
     def nearest(self, text: str) -> bytes | Pieces:
-        if (now := clock.now()) >= self._rankings_expire:
+        if (now := clock.now()) >= self._rankings_expire or not self._view.memo:
             self._rankings_expire = now + RANKING_LIFE_S
             self._view.memo.clear()
         return self._view.memo.get(text) or self._rank(text)

@@ -101,10 +101,11 @@ def test_good_saved_state_answers_at_once():
 
 def test_a_clean_stop_keeps_the_peers_own_vectors():
     fleet = Fleet(8).run(60)
-    before = fleet.distance(0, 0, 1).predicted_ms
+    published = own_record(fleet.peers[0])["learned"]
     fleet.peers[0].leave(fleet.now)
     restarted(fleet, 0, fleet.peers[0].save(fleet.now))
-    assert fleet.distance(0, 0, 1).predicted_ms == pytest.approx(before, rel=0.02)
+    assert (own_record(fleet.peers[0])["learned"] == published).all()
+    assert fleet.distance(0, 0, 1).predicted_ms == pytest.approx(fleet.links.truth_ms[0, 1], rel=0.1)
     fleet.until(fleet.all_alive, within=10)
 
 

@@ -105,7 +105,8 @@ def test_a_clean_stop_keeps_the_peers_own_vectors():
     fleet.peers[0].leave(fleet.now)
     restarted(fleet, 0, fleet.peers[0].save(fleet.now))
     assert (own_record(fleet.peers[0])["learned"] == published).all()
-    assert fleet.distance(0, 0, 1).predicted_ms == pytest.approx(fleet.links.truth_ms[0, 1], rel=0.1)
+    predicted_ms = [fleet.distance(0, 0, other).predicted_ms for other in range(1, 8)]
+    assert np.median(np.abs(predicted_ms / fleet.links.truth_ms[0, 1:] - 1)) < 0.05
     fleet.until(fleet.all_alive, within=10)
 
 

@@ -47,6 +47,8 @@ def settled_cluster():
     """The first peer of a cluster in which one member has died, and the messages that it was sent."""
     peers, messages = {peer.config.host: peer for peer in map(new_peer, range(PEERS))}, []
     first = peers["127.0.0.1"]
+    for peer in peers.values():
+        peer.set_seeds([(first.config.host, first.config.port)])
     for now in range(TICKS):
         if now == TICKS - 20:
             peers.popitem()
@@ -122,6 +124,7 @@ def main():
         raise SystemExit(__doc__)
     np.seterr(over="raise", divide="raise")
     peer, messages = settled_cluster()
+    assert messages, "the peers never met"
     saved = peer.save(TICKS)
     if sys.argv[1] == "wire":
         seeds, target = messages, lambda data: fuzz_wire(saved, data)

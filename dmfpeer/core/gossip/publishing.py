@@ -46,7 +46,7 @@ class Publisher:
         rows = rows[steady & (self._members.state[rows] <= SUSPECT)]
         rtt_ms = paths.rtt_ms[rows, OUTGOING].astype(np.float64)
         others = records.vectors.take(rows, axis=0)
-        root = records.own_roots(rows)
+        root = others @ records.mirror(records.vectors[SELF])
         nearest_ms = records.traits[rows, layout.NEAREST]
         anchor = choose_anchor(rtt_ms, nearest_ms, self._members.ids[rows], fit.typical_ms, tuning)
         reports, note = choose_reports(rtt_ms, root, others, anchor), self._note()

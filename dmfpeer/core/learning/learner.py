@@ -41,8 +41,8 @@ class Learner:
         self.fit = Fit(learned, typical_ms, spread, deviation, width, steps)
 
     def start_over(self) -> None:
-        self.fit, self.trained = None, False
-        self._due, self._eager_since = 0, self._context.tick
+        self.fit, self.trained, self._due = None, False, 0
+        self.become_eager()
 
     def relearn(self) -> None:
         self._due, self._quick_until = 0, self._context.tick + self._tuning.quick_steps

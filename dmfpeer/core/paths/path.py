@@ -30,7 +30,6 @@ class Path:
     incoming: SampleFilter | None = None  # only where the two directions are learned apart
     offset_ms: float = 0.0  # by which all of this peer's paths have shifted since this one was measured
     measured_at: float = NEVER
-    drift_then: float = 0.0  # the peer's running total of drift at that time
     held_out_at: float | None = None  # since when it is left out of the fit, to test the model
     # Its probes.
     probed_at: float = NEVER  # by either end, answered or not

@@ -36,7 +36,7 @@ class Paths(Table):
     rtt_ms = column([np.nan] * 2, np.float32)  # what the vectors train on: from this peer, and to it
     answer_ms = column([np.nan] * 3, np.float64)  # the measured RTT, and its interval's ends
     measured_at = column(NEVER, np.float64)
-    drift_then = column(0.0, np.float64)
+    drift_then = column(0.0, np.float64)  # the peer's running total of drift at that time
     probed_at = column(NEVER, np.float64)
     held_out = column(False, np.bool_)
     failing = column(False, np.bool_)  # the last exchange failed
@@ -151,7 +151,7 @@ class Paths(Table):
         path = self._paths[row]
         path.offset_ms = 0.0
         path.measured_at = self.measured_at[row] = at
-        path.drift_then = self.drift_then[row] = self._drift
+        self.drift_then[row] = self._drift
         self._index_rtt(row)
 
     def _index_rtt(self, row: int) -> None:

@@ -16,8 +16,8 @@ class Gauged:
 
     def rows(self, now: float) -> Rows:
         view, half = self._view, (self._limit + 1) // 2
-        rows = view.select({}, targets=True)
-        rows = np.setdiff1d(rows, [SELF])
+        hosts = view.select({}, targets=True)
+        rows: Rows = hosts[hosts != SELF]
         if len(rows) <= self._limit:
             return rows
         ranked = view.nearest(SELF, 4 * half, {}, now)[0].tolist()

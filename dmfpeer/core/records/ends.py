@@ -60,7 +60,7 @@ class Many(One):
     @staticmethod
     def cells(column: NDArray[Any], row: End) -> Each:
         if isinstance(row, int):
-            return column[row].tolist()
+            return One.cells(column, row)
         return column.take(row, axis=0).T.astype(np.float64, order="C")
 
     @staticmethod

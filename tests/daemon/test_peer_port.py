@@ -57,11 +57,13 @@ def test_replayed_traffic_revives_nobody_and_the_echo_amplifies_nothing(mesh):
                 with pytest.raises(BlockingIOError):
                     sock.recv(2048)
 
+        def whole_requests():
+            return [sent for sent in relay.requests if sent.count(b"POST /") == 1 and b"close" in sent]
+
+        until(whole_requests)
         b.stop(signal.SIGKILL)
         until(lambda: a.states()["b"] == "dead")
-    recorded = [
-        request for request in relay.requests if request.count(b"POST /") == 1 and b"close" in request
-    ]
+    recorded = whole_requests()
     for request in recorded:
         with connect(a.address) as link:
             link.sendall(request)

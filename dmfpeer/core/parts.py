@@ -41,6 +41,8 @@ class Parts:
         self.spreading = spreading = Spreading(context, members, records, self.digests)
         self.seeds = Seeds(context)
         self.calls = calls = Calls(context, members, records, paths, suspicion)
-        below = context, members, identity, suspicion, records, paths, probing, learner
-        self.messages = Messages(*below, calls, spreading, publisher)
+        self.messages = Messages(
+            context, members, identity, suspicion, records, paths,
+            probing=probing, learner=learner, calls=calls, spreading=spreading, publisher=publisher,
+        )  # fmt: skip
         self.exchanges = Exchanges(context, self.messages)

@@ -143,8 +143,10 @@ class Settings:
     def peer_config(self, host: str, port: int, metrics: str = "") -> "PeerConfig":
         from dmfpeer.core.config import PeerConfig
 
-        targets = tuple(self.targets)
-        return PeerConfig(self.name, host, port, self.tags, self.interval_s, self.neighbors, targets, metrics)
+        return PeerConfig(
+            self.name, host, port, tags=self.tags, interval_s=self.interval_s, neighbors=self.neighbors,
+            targets=tuple(self.targets), metrics=metrics,
+        )  # fmt: skip
 
 
 _BY_FIELD: dict[str, Option] = {name: kind.__metadata__[0] for name, kind in Settings.__annotations__.items()}

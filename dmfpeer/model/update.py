@@ -120,8 +120,10 @@ def _weigh(fit: Fit, evidence: Evidence, tuning: Tuning) -> _Regression:
     weight = robust_weight(tempered, variance) * trust * np.where(given_up, tuning.site_weight, 1) / unit**2
     weighted = features * weight[:, None]
     gram, moment = weighted @ features.transpose(0, 2, 1), weighted @ goal[..., None]
-    scales, weights = (typical_ms, spread, sparsity), (trust, known & ~given_up, weight)
-    return _Regression(*scales, columns, features, rtt_ms, roots + excess, residuals, *weights, gram, moment)
+    return _Regression(
+        typical_ms, spread, sparsity, columns, features, rtt_ms, predicted_roots=roots + excess,
+        residuals=residuals, trust=trust, fitted=known & ~given_up, weight=weight, gram=gram, moment=moment,
+    )  # fmt: skip
 
 
 def _prior(

@@ -42,8 +42,9 @@ class Publisher:
         """After an update. A version rises by the size of the change, so that digests show who lacks most."""
         records, paths, tuning = self._records, self._paths, self._tuning
         rows = paths.measured()
-        steady = paths.measured_at[rows] >= np.maximum(records.steady_since[rows], records.steady_since[SELF])
-        rows = rows[steady & (self._members.state[rows] <= SUSPECT)]
+        rows = rows[
+            ~records.void(SELF, rows, paths.measured_at[rows]) & (self._members.state[rows] <= SUSPECT)
+        ]
         rtt_ms = paths.rtt_ms[rows, OUTGOING].astype(np.float64)
         others = records.vectors.take(rows, axis=0)
         root = others @ records.mirror(records.vectors[SELF])
@@ -104,7 +105,7 @@ class Publisher:
         targets: dict[str, tuple[float | None, float]] = {}
         for name in self._context.config.targets:
             path = paths[row := members.row_of[target_id(name)]]
-            if path.cut:
+            if paths.cut[row]:
                 targets[name] = None, 0.0
             elif path.samples:
                 targets[name] = path.samples.rtt_ms, paths.age_s(row)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from dmfpeer.core import limits
-from dmfpeer.core.columns import NEVER, SELF, Rows
+from dmfpeer.core.columns import NEVER, SELF, Rows, thinned
 from dmfpeer.core.context import Context
 from dmfpeer.core.members.cards import LEFT
 from dmfpeer.core.members.table import Members
@@ -87,7 +87,7 @@ class Learner:
     def _evidence(self, rows: Rows, unmeasured: Rows, known: int) -> Evidence:
         records, live = self._records, self._members.live
         traits = records.traits.take(rows, axis=0).astype(np.float64)
-        unmeasured = unmeasured[:: len(unmeasured) // limits.MAX_COMPARED + 1]
+        unmeasured = thinned(unmeasured, limits.MAX_COMPARED, self._context.rng)
         return Evidence(
             rtt_ms=self._paths.rtt_ms.take(rows, axis=0).T.astype(np.float64, order="C"),
             vectors=records.vectors.take(rows, axis=0),

@@ -7,7 +7,7 @@ target's vectors from those, so no peer owns a target, and it is gone once no me
 import numpy as np
 
 from dmfpeer.core import limits
-from dmfpeer.core.columns import NEVER
+from dmfpeer.core.columns import NEVER, thinned
 from dmfpeer.core.context import Context
 from dmfpeer.core.members.cards import SUSPECT, target_id
 from dmfpeer.core.members.table import Members
@@ -55,8 +55,7 @@ class Targets:
             records.use_solved(row, records.vectors[row], 0, 0, NEVER)
             return
         rtt_ms = np.array([live[prober] for prober in probers])
-        rows = np.flatnonzero(trained)
-        others = records.vectors[rows[:: len(rows) // limits.MAX_COMPARED + 1]]
+        others = records.vectors[thinned(np.flatnonzero(trained), limits.MAX_COMPARED, self._context.rng)]
         vectors, width = place_outsider(rtt_ms, records.vectors[probers], others, self._tuning)
         solved_at = quantile(records.published_at[probers], 0.5)
         records.use_solved(row, vectors, quantile(rtt_ms, 0.5), width, solved_at)

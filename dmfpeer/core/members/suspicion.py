@@ -15,6 +15,7 @@ from dmfpeer.core.events import OutOfTouch
 from dmfpeer.core.members.cards import ALIVE, DEAD, LEFT, SUSPECT
 from dmfpeer.core.members.table import Members
 from dmfpeer.core.wire import Doubt
+from dmfpeer.recent import Recent
 
 
 class Suspicion:
@@ -23,7 +24,7 @@ class Suspicion:
         self._context = context
         self._tuning = context.config.tuning
         self._members = members
-        self._to_pass: dict[int, Doubt] = {}
+        self._to_pass: Recent[int, Doubt] = Recent(limits.MAX_DOUBTS)
         self._passing: dict[int, list[Doubt]] = {}  # by the witness, while the exchange with it lasts
         self._since: dict[int, int] = {}  # of each member that is not alive: the tick of its last change
         self._presumed: set[int] = set()  # dead in this peer's eyes alone
@@ -149,8 +150,6 @@ class Suspicion:
             self.suspect(row)
             return
         self._to_pass[row] = Doubt(members.ids.item(row), members.cards[row].incarnation, needed, observers)
-        if len(self._to_pass) > limits.MAX_DOUBTS:
-            del self._to_pass[next(iter(self._to_pass))]
 
     def _declare(self, row: int, state: int) -> None:
         self._members.put(row, msgspec.structs.replace(self._members.cards[row], state=state), news=True)

@@ -46,7 +46,7 @@ class Accuracy:
         path = self._paths[row]
         forgotten_before = self._context.ago(self._tuning.held_out_ticks)
         unlearned = path.held_out_at is not None and path.held_out_at <= forgotten_before
-        if path.measured_at > NEVER and not unlearned:
+        if self._paths.measured_at[row] > NEVER and not unlearned:
             return None
         self._paths.hold_out(row, False)
         predicted_ms, low_ms, high_ms = predict(self._records, self._tuning, SELF, row)

@@ -86,7 +86,7 @@ class Neighbors:
         return row
 
     def _usable(self, row: int) -> bool:
-        return bool(self._members.callable[row]) and not self._paths[row].cut
+        return bool(self._members.callable[row]) and not self._paths.cut[row]
 
     def _longest_unprobed(self, rows: Rows) -> int:
         return int(rows[self._paths.probed_at[rows].argmin()])

@@ -1,4 +1,4 @@
-"""All that a peer knows of its path to one host. `Paths` is its only writer."""
+"""What a peer knows of its path to one host. `Paths` writes it, and holds the parts that are read in bulk."""
 
 import math
 from dataclasses import dataclass
@@ -29,15 +29,12 @@ class Path:
     samples: SampleFilter | None = None
     incoming: SampleFilter | None = None  # only where the two directions are learned apart
     offset_ms: float = 0.0  # by which all of this peer's paths have shifted since this one was measured
-    measured_at: float = NEVER
     held_out_at: float | None = None  # since when it is left out of the fit, to test the model
     # Its probes.
-    probed_at: float = NEVER  # by either end, answered or not
     lost_probes: int = 0  # this peer's own, in a row
     refused_pings: int = 0  # in a row: answered, but not believed to be by the member
     # Whether the two ends can talk.
     outage: Outage | None = None
-    cut: bool = False
     quickest_call_ms: float = math.inf
     calling: bool = False  # an exchange that this peer began is under way
     # What the other end has been told.

@@ -14,6 +14,7 @@ from dmfpeer.core.members.cards import DEAD, TARGET
 from dmfpeer.core.members.table import Members
 from dmfpeer.core.paths.path import Outage, Path
 from dmfpeer.core.paths.shift import Sample, ShiftDetector
+from dmfpeer.core.records.ends import One
 from dmfpeer.core.records.layout import MAX_AGE_S, NEAREST
 from dmfpeer.core.records.table import Records
 from dmfpeer.core.wire import Told
@@ -37,7 +38,7 @@ class Paths(Table):
     answer_ms = column([np.nan] * 3, np.float64)  # the measured RTT, and its interval's ends
     measured_at = column(NEVER, np.float64)
     drift_then = column(0.0, np.float64)  # the peer's running total of drift at that time
-    probed_at = column(NEVER, np.float64)
+    probed_at = column(NEVER, np.float64)  # by either end, answered or not
     held_out = column(False, np.bool_)
     failing = column(False, np.bool_)  # the last exchange failed
     cut = column(False, np.bool_)
@@ -63,7 +64,7 @@ class Paths(Table):
             oldest = self._context.ago(self._tuning.memory_ticks)
             for row, path in list(self._paths.items()):
                 idle = not (path.outage or path.calling)
-                if idle and (path.measured_at if path.samples else path.probed_at) < oldest:
+                if idle and (self.measured_at if path.samples else self.probed_at)[row] < oldest:
                     self.forget(row)
 
     def measured(self) -> Rows:
@@ -71,12 +72,10 @@ class Paths(Table):
         return np.flatnonzero(self.rtt_ms[:, OUTGOING] > 0)
 
     def is_void(self, row: int) -> bool:
-        """Whether either end's RTTs have shifted since the pair was measured."""
-        since = self._records.steady_since
-        return self[row].measured_at < max(since.item(row), since.item(SELF))
+        return bool(self._records.void(SELF, row, self.measured_at.item(row), One))
 
     def age_s(self, row: int) -> float:
-        return min(self._context.now - self[row].measured_at, MAX_AGE_S)
+        return min(self._context.now - self.measured_at.item(row), MAX_AGE_S)
 
     def drift(self, rows: Rows) -> Floats:
         """The mean square relative change to expect of these paths since they were measured."""
@@ -98,13 +97,14 @@ class Paths(Table):
     # Probes and samples.
 
     def probing(self, row: int, at: float) -> None:
-        self._paths[row].probed_at = self.probed_at[row] = at
+        self.probed_at[row] = at
+        self._paths.setdefault(row, Path())
 
     def probe_ended(self, row: int, *, answered: bool) -> None:
         path = self._paths[row]
         path.lost_probes = 0 if answered else path.lost_probes + 1
         if self._members.state[row] == TARGET:
-            path.cut = self.cut[row] = path.lost_probes >= self._tuning.cut_failures
+            self.cut[row] = path.lost_probes >= self._tuning.cut_failures
 
     def believes(self, row: int, rtt_ms: float, proven: bool) -> bool:
         """Whether a probe was answered by the member itself, and not by another machine at its address.
@@ -150,7 +150,7 @@ class Paths(Table):
     def _measured(self, row: int, at: float) -> None:
         path = self._paths[row]
         path.offset_ms = 0.0
-        path.measured_at = self.measured_at[row] = at
+        self.measured_at[row] = at
         self.drift_then[row] = self._drift
         self._index_rtt(row)
 
@@ -248,9 +248,8 @@ class Paths(Table):
             outage.failures = min(outage.failures, self._tuning.cut_failures - 1)
 
     def _set_cut(self, row: int, cut: bool) -> None:
-        path = self._paths[row]
-        if cut != path.cut:
-            path.cut = self.cut[row] = cut
+        if cut != self.cut[row]:
+            self.cut[row] = cut
             self.cuts += 1 if cut else -1
             self._context.emit(CutChanged(cut, self.cuts))
 

@@ -104,9 +104,8 @@ class Estimator:
 
     def _holds(self, a: End, b: End, at: Each, life_ticks: float, now: float) -> Each:
         """Whether a measurement is fresh, and neither end has shifted or moved since."""
-        since = self._records.steady_since
         life_s = min(life_ticks * self._config.interval_s, MAX_AGE_S)
-        return (at > now - life_s) & (at >= self._ops.at(since, a)) & (at >= self._ops.at(since, b))
+        return (at > now - life_s) & (self._records.void(a, b, at, self._ops) == 0)
 
     def _or_failed(self, failed: Each, failed_rank: Each, rank: Each, source: Each, *numbers: Each) -> Ranked:
         where, blank = self._ops.where, self._ops.where(failed, _NAN, 0.0)

@@ -2,7 +2,7 @@
 
 import contextlib
 import ipaddress
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -30,8 +30,7 @@ class View:
     def __init__(self, parts: Parts) -> None:
         self.config = parts.context.config
         self.status = Status(parts)
-        # For readers to keep rankings in. It is emptied at each tick, and when a member or a cut changes.
-        self.memo: dict[Hashable, bytes] = {}
+        self.generation = 0  # rises at each tick, and when a member or a cut changes
         self._members = parts.members
         self._notes = NoteIndex(parts.members, parts.records)
         self.distance = Estimator(One, parts, self._notes).estimate
@@ -93,7 +92,7 @@ class View:
         return rows[best], Answer(*(column[best] for column in found))
 
     def expire(self) -> None:
-        self.memo.clear()
+        self.generation += 1
 
     def card_changed(self, _row: int) -> None:
         self.expire()

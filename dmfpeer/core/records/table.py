@@ -7,6 +7,7 @@ from dmfpeer.core.columns import NEVER, SELF, Mask, Rows, Table, column
 from dmfpeer.core.context import Context
 from dmfpeer.core.events import NoteChanged
 from dmfpeer.core.records import layout
+from dmfpeer.core.records.ends import Each, End, Many, One
 from dmfpeer.core.wire import Note
 from dmfpeer.model.vectors import MIRROR, SIZE, Vectors, directions
 
@@ -46,6 +47,10 @@ class Records(Table):
     def own_roots(self, rows: Rows) -> Vectors:
         """The predicted root of this peer's RTT to each of these hosts."""
         return self.vectors.take(rows, axis=0) @ self.mirror(self.vectors[SELF])
+
+    def void(self, a: End, b: End, at: Each, ops: type[One] = Many) -> Each:
+        """Whether an end has shifted or moved since the pair was measured: for one pair, or for arrays."""
+        return at < ops.larger(ops.at(self.steady_since, a), ops.at(self.steady_since, b))
 
     def store(self, rows: Rows, batch: layout.Batch, notes: list[Note], now: float) -> None:
         """Keep sound records in their members' rows. Their ages count back from `now`."""

@@ -14,6 +14,7 @@ from dmfpeer.core.columns import SELF, Mask, Rows
 from dmfpeer.core.members.cards import LEFT, Card
 from dmfpeer.core.query.estimator import SOURCES, UNKNOWN, Answer
 from dmfpeer.core.query.view import View
+from dmfpeer.core.records.ends import Each
 from dmfpeer.daemon import clock
 from dmfpeer.daemon.address import Address, parse_address
 from dmfpeer.daemon.http.encoding import Pieces, encode, encode_lazily
@@ -23,6 +24,7 @@ from dmfpeer.datasets.cells import spreadsheet_text
 MS_DIGITS = 3
 _STEPS = [10.0 if field.endswith("_s") else 10.0**MS_DIGITS for field in Answer._fields]
 _SOURCE_AT = Answer._fields.index("source")
+_WHOLE = 2.0**52  # a float of this size has no room for a fraction
 ROWS_A_PIECE = 256
 PAIRS_A_PIECE = 1024
 
@@ -31,14 +33,14 @@ _SOURCE_LETTERS = np.array([ord("?" if name == "unknown" else name[0]) for name 
 _Pair = msgspec.defstruct("Pair", ["origin", "to", *Answer._fields], rename={"origin": "from"}, gc=False)
 
 
-def ms(value: float) -> float:
-    return round(value, MS_DIGITS)
+def rounded(value: Each, steps: Each = 10.0**MS_DIGITS) -> Each:
+    """A number or an array. round() goes through decimal text, and takes five times as long."""
+    return (value * steps + _WHOLE - _WHOLE) / steps
 
 
 def distance(view: View, a: int, b: int) -> bytes:
     found, cards = view.distance(a, b, clock.now()), view.cards
-    # round(value, digits) goes through decimal text, and takes five times as long.
-    values: list[Any] = [(value * steps + 0.5) // 1 / steps for value, steps in zip(found, _STEPS)]  # noqa: B905
+    values = list(map(rounded, found, _STEPS))
     values[_SOURCE_AT] = SOURCES[found.source]
     return encode(_Pair(cards[a].name, cards[b].name, *values))
 
@@ -96,12 +98,12 @@ def matrix_json(view: View, hosts: Hosts, with_predicted: bool) -> Pieces:
 
     def best(found: Answer) -> list[list[float]]:
         sources.append([_SOURCE_LETTERS[found.source].tobytes().decode()])
-        return [found.rtt_ms.round(MS_DIGITS).tolist()]
+        return [rounded(found.rtt_ms).tolist()]
 
     matrix = {"names": hosts.names, "rtt_ms": map(best, _matrix_rows(view, hosts)), "sources": iter(sources)}
     if with_predicted:
         rows = _matrix_rows(view, hosts)
-        matrix["predicted_ms"] = ([found.predicted_ms.round(MS_DIGITS).tolist()] for found in rows)
+        matrix["predicted_ms"] = ([rounded(found.predicted_ms).tolist()] for found in rows)
     return encode_lazily(matrix)
 
 
@@ -109,7 +111,7 @@ def matrix_csv(view: View, hosts: Hosts) -> Pieces:
     yield _csv_cells(["rtt_ms", *hosts.names]) + b"\n"
     for name, found in zip(hosts.names, _matrix_rows(view, hosts), strict=True):
         # A JSON array of numbers is a CSV row in brackets, and msgspec writes it far faster than csv does.
-        numbers = encode(found.rtt_ms.round(MS_DIGITS).tolist())[1:-1].replace(b"null", b"")
+        numbers = encode(rounded(found.rtt_ms).tolist())[1:-1].replace(b"null", b"")
         yield _csv_cells([name]) + b"," + numbers + b"\n"
 
 
@@ -165,8 +167,7 @@ def _blanked(found: Answer, gone: Mask) -> Answer:
 
 
 def _columns(found: Answer, places: slice = slice(None)) -> list[list[Any]]:
-    steps = np.array(_STEPS)[:, None]
-    columns: list[list[Any]] = (np.rint(np.array(found)[:, places] * steps) / steps).tolist()
+    columns: list[list[Any]] = rounded(np.array(found)[:, places], np.array(_STEPS)[:, None]).tolist()
     columns[_SOURCE_AT] = _SOURCE_NAMES[found.source[places]].tolist()
     return columns
 

@@ -42,7 +42,8 @@ class _Batch(msgspec.Struct, forbid_unknown_fields=True):
 class Routes:
     def __init__(self, view: View) -> None:
         self._view = view
-        self._rankings_expire = 0.0
+        self._rankings: dict[str, bytes] = {}
+        self._ranked_in, self._rankings_expire = view.generation, 0.0
 
     def distance(self, text: str) -> bytes:
         query = Query(text, ("from", "to"))
@@ -77,10 +78,10 @@ class Routes:
         yield from render.distances(self._view, hosts, table)
 
     def nearest(self, text: str) -> bytes | Pieces:
-        if (now := clock.now()) >= self._rankings_expire or not self._view.memo:
-            self._rankings_expire = now + RANKING_LIFE_S
-            self._view.memo.clear()
-        return self._view.memo.get(text) or self._rank(text)
+        if (now := clock.now()) >= self._rankings_expire or self._ranked_in != self._view.generation:
+            self._ranked_in, self._rankings_expire = self._view.generation, now + RANKING_LIFE_S
+            self._rankings.clear()
+        return self._rankings.get(text) or self._rank(text)
 
     def _rank(self, text: str) -> Pieces:
         query, view = Query(text, ("from", "limit", "tag")), self._view
@@ -92,8 +93,8 @@ class Routes:
             yield from pieces
             return
         body = b"".join(pieces)
-        if (len(view.memo) + 1) * (len(text) + len(body)) <= MAX_RANKING_BYTES:
-            view.memo[text] = body
+        if (len(self._rankings) + 1) * (len(text) + len(body)) <= MAX_RANKING_BYTES:
+            self._rankings[text] = body
         yield body
 
     def matrix(self, text: str, wants_csv: bool) -> tuple[Pieces, bool]:
@@ -130,7 +131,7 @@ class Routes:
             placement.add_client(client, clock.now())
             yield b""
         best = placement.best(objective, limit, clock.now())
-        candidates = [cards[row].summary() | {"cost_ms": render.ms(cost_ms)} for row, cost_ms in best]
+        candidates = [cards[row].summary() | {"cost_ms": render.rounded(cost_ms)} for row, cost_ms in best]
         yield encode({"objective": objective, "clients": names, "candidates": candidates})
 
     def detour(self, text: str) -> Pieces:
@@ -139,8 +140,8 @@ class Routes:
         a, b, cards = self._origin(query), self._view.resolve(to), self._view.cards
         direct, relays = decisions.detour(self._view, a, b, tags, limit, clock.now())
         times = decisions.Relay._fields[1:]
-        listed = [cards[r.row].summary() | {t: render.ms(getattr(r, t)) for t in times} for r in relays]
-        about = {"direct_ms": render.ms(direct.rtt_ms), "direct_source": SOURCES[direct.source]}
+        listed = [cards[r.row].summary() | {t: render.rounded(getattr(r, t)) for t in times} for r in relays]
+        about = {"direct_ms": render.rounded(direct.rtt_ms), "direct_source": SOURCES[direct.source]}
         yield encode({"from": cards[a].name, "to": cards[b].name, **about, "relays": listed})
 
     def peers(self, text: str) -> Pieces:

@@ -38,12 +38,18 @@ class Tuning:
     left_out_power: float = 1.6  # how much a pair's leverage at both ends hides of its residual
     selection_power: float = 2.5  # a member is measured more often by about this power of its deviation
 
-    # Pairs within a site.
-    site_share: float = 0.05  # of the typical RTT: a nearer host is of the same site
-    site_weight: float = 0.25  # of such a pair, once the vectors cannot fit it
-    site_members: int = 6  # that a peer seeks out, before it only looks for their anchors
-    anchor_share: float = 0.02  # of the typical RTT: how much farther than the nearest peer an anchor may be
-    anchored_low_share: float = 0.25  # of the RTT through the anchor: the lower end of the interval
+    # Sites. A gap is the ratio of the RTTs just outside a site to those just inside.
+    founding_gap: float = 1.6
+    kept_gap: float = 1.2
+    gap_floor_ms: float = 0.01  # is added to both, so that a clock's noise makes no gap
+    site_share: float = 0.05  # of the typical RTT, beyond `short_ms`: the vectors resolve anything larger
+    site_spread: float = 0.04  # the scale of ordinary relative errors within a site
+    height_pull: float = 0.02  # toward half of the RTT
+    lone_width: float = 0.3  # of the interval that rests on one pair
+    level_pairs: int = 10  # that a peer measures at each level, and keeps as neighbors
+    nearest_sites: int = 16  # across the world, that it makes sure to measure
+    sibling_tries: int = 3  # for each place of a neighbor, before that search slows down,
+    sibling_retry_ticks: int = 10  # to one in this long
 
     # Samples of one path.
     window: int = 8  # samples near the floor that the RTT is taken from
@@ -112,6 +118,7 @@ class Tuning:
     record_half_life_ticks: int = 10  # a record of this age is half as much needed
     publish_share: float = 0.2  # of the spread: predictions that have moved this far are published
     reported_share: float = 0.05  # a published measurement that has moved this far is published again
+    position_share: float = 0.02  # and a position whose answers have moved this far
     largest_version_step: int = 32  # a version rises by the size of the change, up to this
 
     # Decisions.
@@ -121,6 +128,9 @@ class Tuning:
 
     def surprise_ms(self, rtt_ms: float) -> float:
         return self.surprise_share * rtt_ms + self.surprise_floor_ms
+
+    def largest_site_ms(self, typical_ms: float) -> float:
+        return self.short_ms + self.site_share * typical_ms
 
     def longest_call_ms(self, rtt_ms: float) -> float:
         """A handshake and a request, with time to answer it."""

@@ -43,7 +43,7 @@ class Peer:
             for part in (parts.suspicion, parts.paths, parts.accuracy, parts.spreading, parts.targets):
                 part.tick()
             if fit := parts.learner.tick():
-                parts.publisher.consider(fit, parts.learner.trained)
+                parts.publisher.consider(fit, parts.learner.position, parts.learner.trained)
             contacts += parts.calls.due(parts.probing.partner())
             probes = parts.probing.choose(parts.learner.fit)
         happened, self._outbox = self._outbox, []

@@ -9,7 +9,7 @@ from dmfpeer.core import limits
 from dmfpeer.core.columns import SELF
 from dmfpeer.core.members.cards import ALIVE, SUSPECT, Card, Counter32, member_id
 from dmfpeer.core.parts import Parts
-from dmfpeer.core.records import layout
+from dmfpeer.core.records import layout, positions
 from dmfpeer.core.wire import Age, Note, Rtt, check_contents
 from dmfpeer.model.vectors import MODEL_ID
 
@@ -24,13 +24,16 @@ class Saved(msgspec.Struct):
     notes: list[Note]
     measurements: list[tuple[str, Rtt, Age]]
     neighbors: list[str]
+    positions: bytes = b""
 
 
 def save(parts: Parts) -> dict[str, Any]:
     members, records, paths = parts.members, parts.records, parts.paths
     cards, live = members.cards, members.state <= SUSPECT
     live[SELF] = True  # also when it has just left
-    packed, notes = records.export(np.flatnonzero(live & (records.traits[:, layout.TYPICAL] > 0)).tolist())
+    packed, notes, located = records.export(
+        np.flatnonzero(live & (records.traits[:, layout.TYPICAL] > 0)).tolist()
+    )
     saved = Saved(
         name=cards[SELF].name,
         incarnation=cards[SELF].incarnation,
@@ -39,6 +42,7 @@ def save(parts: Parts) -> dict[str, Any]:
         lost=members.dead_cards(),
         records=packed,
         notes=notes,
+        positions=located,
         measurements=[
             (cards[row].name, paths.answer_ms.item(row, 0), paths.age_s(row))
             for row in paths.measured().tolist()
@@ -68,9 +72,10 @@ def restore(parts: Parts, data: object, downtime_s: float) -> None:
     for name in saved.neighbors[: context.config.neighbors]:
         if row := members.row_of.get(member_id(name)):
             parts.neighbors.adopt(row)
-    parts.publisher.continue_from(parts.spreading.merge(batch.tobytes(), saved.notes, then))
-    if len(own := batch[batch["id"] == members.ids[SELF]][:1]):
-        parts.records.store(np.array([SELF]), own, [], then)
+    parts.publisher.continue_from(parts.spreading.merge(batch.tobytes(), saved.notes, then, saved.positions))
+    if len(own := np.flatnonzero(batch["id"] == members.ids[SELF])[:1]):
+        located = positions.beside(saved.positions, len(batch))[own]
+        parts.records.store(np.array([SELF]), batch[own], [], then, located)
         parts.learner.resume()
     for card in saved.cards:
         if members.is_self(card.name):
@@ -82,7 +87,7 @@ def _checked(data: object, name: str) -> tuple[Saved, layout.Batch]:
         saved = msgspec.convert(data, Saved, builtin_types=(bytes,))
     except msgspec.ValidationError as error:
         raise ValueError(str(error)) from None
-    check_contents(saved.model, saved.cards + saved.lost, saved.records, saved.notes)
+    check_contents(saved.model, saved.cards + saved.lost, saved.records, saved.notes, saved.positions)
     if member_id(saved.name) != member_id(name):
         raise ValueError(f"it was saved by {saved.name[:200]!r}, not {name!r}")
     batch = np.frombuffer(saved.records if saved.model == MODEL_ID else b"", layout.RECORD)

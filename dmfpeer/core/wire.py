@@ -10,7 +10,7 @@ import msgspec
 
 from dmfpeer.core import limits
 from dmfpeer.core.members.cards import Card, Counter32, check_host, check_name, check_targets
-from dmfpeer.core.records import layout
+from dmfpeer.core.records import layout, positions
 from dmfpeer.model.vectors import MODEL_ID
 
 WIRE_VERSION = 1
@@ -104,6 +104,7 @@ class Message(msgspec.Struct, omit_defaults=True, gc=False):
     cards: list[Card] = []
     records: bytes = b""
     notes: list[Note] = []
+    positions: bytes = b""
     digest: Digest | None = None
     told: Told | None = None
     doubts: Annotated[list[Doubt], msgspec.Meta(max_length=32)] = []
@@ -136,7 +137,7 @@ def decode(body: bytes) -> Message:
         check_name(message.sender.name)
         check_host(message.sender.host)
         check_host(message.you.host)
-        check_contents(message.model, message.cards, message.records, message.notes)
+        check_contents(message.model, message.cards, message.records, message.notes, message.positions)
         if message.digest:
             _check_digest(message.digest)
     except (ValueError, RecursionError, msgspec.DecodeError) as error:
@@ -159,7 +160,7 @@ def _check_version(version: int) -> None:
         )
 
 
-def check_contents(model: str, cards: list[Card], packed: bytes, notes: list[Note]) -> None:
+def check_contents(model: str, cards: list[Card], packed: bytes, notes: list[Note], located: bytes) -> None:
     """What types alone do not settle. Raises ValueError."""
     for card in cards:
         card.check()
@@ -169,3 +170,5 @@ def check_contents(model: str, cards: list[Card], packed: bytes, notes: list[Not
             raise ValueError("a list of cuts has the wrong length")
     if model == MODEL_ID and len(packed) % layout.RECORD.itemsize:
         raise ValueError("the vectors have the wrong length")
+    if model == MODEL_ID and located:
+        positions.check(located, len(packed) // layout.RECORD.itemsize)

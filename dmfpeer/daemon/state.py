@@ -20,7 +20,8 @@ import msgspec
 
 log = logging.getLogger(__name__)
 
-STATE_VERSION = 1
+# Version 2 added the members' positions in their sites.
+STATE_VERSION = 2
 # Several times what the largest cluster writes.
 MAX_STATE_BYTES = 64 << 20
 _MAGIC = b"dmfpeer-state"
@@ -48,8 +49,8 @@ def decode_state(data: bytes) -> Saved:
     if len(data) < _HEADER.size or not data.startswith(_MAGIC):
         raise ValueError("it is not a dmfpeer state file")
     _, version, checksum = _HEADER.unpack_from(data)
-    if version != STATE_VERSION:
-        raise ValueError(f"it has version {version}, and this release reads version {STATE_VERSION}")
+    if not 1 <= version <= STATE_VERSION:
+        raise ValueError(f"it has version {version}, and this release reads up to version {STATE_VERSION}")
     body = memoryview(data)[_HEADER.size :]
     if zlib.crc32(body) != checksum:
         raise ValueError("it is cut short or damaged")

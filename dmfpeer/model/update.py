@@ -65,7 +65,7 @@ class _Regression(NamedTuple):
     predicted_roots: Floats
     residuals: Floats  # their sizes, in residual units
     trust: Floats  # in the other host
-    fitted: NDArray[np.bool_]  # measured, and not given up on
+    known: NDArray[np.bool_]
     weight: Floats
     gram: Floats
     moment: Floats
@@ -115,14 +115,12 @@ def _weigh(fit: Fit, evidence: Evidence, tuning: Tuning) -> _Regression:
     variance = (spread**2 + evidence.spreads**2) / 2 + evidence.drift
     trust = known / (1 + np.square(np.square(tempered / tuning.faulty_residual)))
     trust *= credibility(evidence.vectors, evidence.spreads, typical_ms, tuning)
-    # With many sites, the vectors could fit the pairs within them only at the cost of all others.
-    given_up = (rtt_ms < tuning.site_share * typical_ms) & (excess > roots / 2)
-    weight = robust_weight(tempered, variance) * trust * np.where(given_up, tuning.site_weight, 1) / unit**2
+    weight = robust_weight(tempered, variance) * trust / unit**2
     weighted = features * weight[:, None]
     gram, moment = weighted @ features.transpose(0, 2, 1), weighted @ goal[..., None]
     return _Regression(
         typical_ms, spread, sparsity, columns, features, rtt_ms, predicted_roots=roots + excess,
-        residuals=residuals, trust=trust, fitted=known & ~given_up, weight=weight, gram=gram, moment=moment,
+        residuals=residuals, trust=trust, known=known, weight=weight, gram=gram, moment=moment,
     )  # fmt: skip
 
 
@@ -177,7 +175,7 @@ def _calibrate(
     left_out = regression.residuals / (1 - np.minimum(leverage, 0.8)) ** power
     deviations = evidence.deviations / (quantile(evidence.deviations, 0.5) + 1e-12)
     stands_for = represented(regression.predicted_roots[0], deviations, evidence.unmeasured_roots, tuning)
-    return interval_width(left_out, regression.fitted * stands_for, fit.width, evidence.widths)
+    return interval_width(left_out, regression.known * stands_for, fit.width, evidence.widths)
 
 
 def root_variance(covariance: Floats, vectors: Vectors) -> Floats:

@@ -125,7 +125,7 @@ class Messages:
         if identity.yielding or not self.records.version[SELF]:
             rows.pop(SELF, None)
         if rows:
-            message.records, message.notes = self.records.export(list(rows))
+            message.records, message.notes, message.positions = self.records.export(list(rows))
         return message
 
     def _absorb(self, message: Message, host: str, busy: bool = False) -> tuple[int | None, Held]:
@@ -147,6 +147,8 @@ class Messages:
             if message.model != MODEL_ID:
                 self.context.rejected["other_model"] += 1
             elif message.records:
-                own_version = self.spreading.merge(message.records, message.notes, self.context.now)
+                own_version = self.spreading.merge(
+                    message.records, message.notes, self.context.now, message.positions
+                )
                 self.publisher.continue_from(own_version)
         return row, held

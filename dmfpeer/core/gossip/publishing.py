@@ -7,14 +7,17 @@ import numpy as np
 from dmfpeer.core import limits
 from dmfpeer.core.columns import SELF, Rows
 from dmfpeer.core.context import Context
-from dmfpeer.core.gossip.reports import choose_anchor, choose_reports, misfit
+from dmfpeer.core.gossip.reports import choose_reports, misfit
 from dmfpeer.core.members.cards import ALIVE, SUSPECT, target_id
 from dmfpeer.core.members.table import Members
 from dmfpeer.core.paths.table import OUTGOING, Paths
-from dmfpeer.core.records import layout
+from dmfpeer.core.records import layout, positions
+from dmfpeer.core.records.ends import Many
+from dmfpeer.core.records.predictions import predict
 from dmfpeer.core.records.table import Records
 from dmfpeer.core.wire import Note
 from dmfpeer.model.loss import residual_unit
+from dmfpeer.model.position import Position, position_change
 from dmfpeer.model.update import Fit
 from dmfpeer.model.vectors import Floats
 
@@ -26,6 +29,7 @@ class Publisher:
         self._members, self._records, self._paths = members, records, paths
         self._published = records.vectors[SELF].copy()
         self._published_tick = -math.inf
+        self._position = Position()
         self._urgent_until = self._tuning.urgent_ticks
         self._has_news = False
 
@@ -38,7 +42,7 @@ class Publisher:
         """Something has happened that others should not wait for."""
         self._has_news, self._urgent_until = True, self._context.tick + self._tuning.urgent_ticks
 
-    def consider(self, fit: Fit, trained: bool) -> None:
+    def consider(self, fit: Fit, position: Position, trained: bool) -> None:
         """After an update. A version rises by the size of the change, so that digests show who lacks most."""
         records, paths, tuning = self._records, self._paths, self._tuning
         rows = paths.measured()
@@ -48,21 +52,26 @@ class Publisher:
         rtt_ms = paths.rtt_ms[rows, OUTGOING].astype(np.float64)
         others = records.vectors.take(rows, axis=0)
         root = others @ records.mirror(records.vectors[SELF])
-        nearest_ms = records.traits[rows, layout.NEAREST]
-        anchor = choose_anchor(rtt_ms, nearest_ms, self._members.ids[rows], fit.typical_ms, tuning)
-        reports, note = choose_reports(rtt_ms, root, others, anchor), self._note()
+        predicted_ms = predict(records, SELF, rows, Many, interval=False)[0]
+        predicted_root = np.where(predicted_ms > 0, np.sqrt(predicted_ms), root)
+        reports, note = choose_reports(rtt_ms, predicted_root, others), self._note()
 
         moved = (root - others @ records.mirror(self._published)) / residual_unit(rtt_ms, fit.typical_ms)
-        change = math.sqrt(moved @ moved / max(len(rows), 1)) / (tuning.publish_share * fit.spread)
+        moved = moved[~records.in_own_sites()[rows]]
+        change = math.sqrt(moved @ moved / max(len(moved), 1)) / (tuning.publish_share * fit.spread)
+        change = max(change, position_change(self._position, position) / tuning.position_share)
         if self._has_news or trained != records.trained[SELF] or self._targets_changed(note):
             change = tuning.largest_version_step
         elif self._context.tick >= self._published_tick + tuning.heartbeat_ticks(self._members.live):
             change = max(change, 1)
-        elif change < 1 and self._reports_changed(rows[reports], misfit(rtt_ms[reports], root[reports])):
+        elif change < 1 and self._reports_changed(
+            rows[reports], misfit(rtt_ms[reports], predicted_root[reports])
+        ):
             change = 2
         if change >= 1:
             step = int(min(change, tuning.largest_version_step))
             self.version = min(self.version + step, layout.MAX_VERSION)
+            self._position = position
             self._publish(fit, trained, rows[reports], note)
 
     def _publish(self, fit: Fit, trained: bool, reports: Rows, note: Note | None) -> None:
@@ -76,7 +85,7 @@ class Publisher:
         numbers[layout.REPORT_AGE :][: len(reports)] = now - paths.measured_at[reports]
         own_id, peers = members.ids.item(SELF), members.short_ids[reports]
         record = layout.pack(own_id, self.version, peers, numbers, fit.learned)
-        records.store(np.array([SELF]), record, [note] if note else [], now)
+        records.store(np.array([SELF]), record, [note] if note else [], now, positions.pack(self._position))
         self._published, self._published_tick = records.vectors[SELF].copy(), self._context.tick
         self._has_news = False
 
@@ -84,14 +93,14 @@ class Publisher:
         return abs(new_ms - old_ms) > self._tuning.reported_share * old_ms + self._tuning.surprise_floor_ms
 
     def _reports_changed(self, reports: Rows, misfits: Floats) -> bool:
-        """Whether others would now answer a pair wrongly, or miss this peer's nearest or its anchor."""
+        """Whether others would now answer a pair wrongly, or miss this peer's nearest."""
         records, short_ids = self._records, self._members.short_ids
         published_ms = records.numbers[SELF, layout.REPORT_RTT : layout.REPORT_AGE].tolist()
         published = dict(zip(records.reported[SELF].tolist(), published_ms, strict=True))
         for place, (row, error) in enumerate(zip(reports.tolist(), misfits.tolist(), strict=True)):
             old_ms = published.get(short_ids.item(row))
             worst = place == layout.NEAR_REPORTS and error > 2 * self._tuning.reported_share
-            missing = old_ms is None and (place <= layout.ANCHOR or worst)
+            missing = old_ms is None and (place == 0 or worst)
             if missing or (old_ms and self._differ(old_ms, self._paths.rtt_ms.item(row, OUTGOING))):
                 return True
         return False

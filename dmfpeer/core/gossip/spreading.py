@@ -17,9 +17,10 @@ from dmfpeer.core.gossip.digests import Comparison, Digests
 from dmfpeer.core.gossip.rumors import Rumors
 from dmfpeer.core.members.cards import SUSPECT, Card
 from dmfpeer.core.members.table import Members
-from dmfpeer.core.records import layout
+from dmfpeer.core.records import layout, positions
 from dmfpeer.core.records.table import Records
 from dmfpeer.core.wire import Digest, Message, Note
+from dmfpeer.model.sites import NO_SITE
 
 RECORD_BYTES = layout.RECORD.itemsize
 
@@ -99,10 +100,10 @@ class Spreading:
             room -= _card_bytes(cards[-1])
         more = found.unknown is not None and bool(found.unknown[found.owed[len(cards) :]].any())
         rows = self._most_needed(found, len(cards), room) if same_model and room > 0 else []
-        self._allowance -= settled * RECORD_BYTES * len(rows)
+        self._allowance -= settled * sum(map(self._record_bytes, rows))
         return Owed(cards, rows, more)
 
-    def merge(self, packed: bytes, notes: list[Note], now: float) -> int:
+    def merge(self, packed: bytes, notes: list[Note], now: float, located: bytes = b"") -> int:
         """Keep the sound records that are newer than those held. Returns any version of this peer's own."""
         row_of, held = self._members.row_of, self._records.version
         newer: dict[int, int] = {}  # by row: the place in the batch
@@ -113,14 +114,16 @@ class Spreading:
         if not newer:
             return 0
         rows = np.fromiter(newer, np.intp, len(newer))
-        batch = np.frombuffer(packed, layout.RECORD).take(list(newer.values()))
+        places = list(newer.values())
+        batch = np.frombuffer(packed, layout.RECORD).take(places)
+        beside = positions.beside(located, len(packed) // RECORD_BYTES).take(places)
         sound, own_version = layout.sound(batch), 0
         if SELF in newer or not sound.all():
             self._context.rejected["bad_record"] += int((~sound).sum())
             own_version = int(batch["version"][sound & (rows == SELF)].sum())
             sound &= rows != SELF
-            rows, batch = rows[sound], batch[sound]
-        self._records.store(rows, batch, notes, now)
+            rows, batch, beside = rows[sound], batch[sound], beside[sound]
+        self._records.store(rows, batch, notes, now, beside)
         urgent = rows.compress(batch["numbers"][:, layout.URGENT] > 0)
         for row in urgent[: self._tuning.news_bytes // RECORD_BYTES].tolist():
             self._record_news.add(row, self._tuning.urgent_rides)
@@ -137,10 +140,16 @@ class Spreading:
         age_ticks = (self._context.now - records.published_at[rows]) / self._context.config.interval_s
         need = priority * behind[places] / (age_ticks + self._tuning.record_half_life_ticks)
         chosen: list[int] = rows[need.argsort()[: -1 - max(room // RECORD_BYTES, 1) : -1]].tolist()
-        if not records.notes:
-            return chosen
-        sizes = np.cumsum([RECORD_BYTES + _note_bytes(records.notes.get(row)) for row in chosen])
+        sizes = np.cumsum([self._record_bytes(row) for row in chosen])
         return chosen[: max(int(sizes.searchsorted(room, "right")), 1)]
+
+    def _record_bytes(self, row: int) -> int:
+        located = self._records.depth.item(row) or self._records.blocks.item(row, 0) != NO_SITE
+        return (
+            RECORD_BYTES
+            + _note_bytes(self._records.notes.get(row))
+            + bool(located) * positions.POSITION.itemsize
+        )
 
 
 def _card_bytes(card: Card) -> int:

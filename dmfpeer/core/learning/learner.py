@@ -5,11 +5,13 @@ import numpy as np
 from dmfpeer.core import limits
 from dmfpeer.core.columns import NEVER, SELF, Rows, thinned
 from dmfpeer.core.context import Context
-from dmfpeer.core.members.cards import LEFT
+from dmfpeer.core.learning.locator import Locator
+from dmfpeer.core.members.cards import LEFT, SUSPECT
 from dmfpeer.core.members.table import Members
-from dmfpeer.core.paths.table import Paths
+from dmfpeer.core.paths.table import OUTGOING, Paths
 from dmfpeer.core.records import layout
 from dmfpeer.core.records.table import Records
+from dmfpeer.model.position import Position
 from dmfpeer.model.quantile import quantile
 from dmfpeer.model.update import Evidence, Fit, first_fit, improve
 from dmfpeer.model.vectors import LEARNED, RANK, from_learned
@@ -21,6 +23,7 @@ class Learner:
         self.trained = False  # the vectors are fit to answer from
         self._context, self._tuning = context, context.config.tuning
         self._members, self._records, self._paths = members, records, paths
+        self._locator = Locator(context, members, records, paths)
         self._seed = np.array([[context.rng.gauss() for _ in range(RANK + 1)] for _ in range(2)])
         self._due = self._quick_until = self._eager_since = 0  # ticks
 
@@ -29,6 +32,10 @@ class Learner:
         """After a start or a change in the network, a peer asks for more records and updates more often."""
         ticks = self._tuning.eager_ticks(self._members.live, self._context.config.neighbors)
         return self._context.tick - self._eager_since < ticks
+
+    @property
+    def position(self) -> Position:
+        return self._locator.position
 
     def become_eager(self) -> None:
         self._eager_since = self._context.tick
@@ -39,9 +46,11 @@ class Learner:
         learned, self.trained = self._records.vectors[SELF][LEARNED].astype(np.float64), width > 0
         steps = self.trained * self._tuning.mature_steps(self._members.live)
         self.fit = Fit(learned, typical_ms, spread, deviation, width, steps)
+        self._locator.resume()
 
     def start_over(self) -> None:
         self.fit, self.trained, self._due = None, False, 0
+        self._locator.resume()
         self.become_eager()
 
     def relearn(self) -> None:
@@ -74,17 +83,24 @@ class Learner:
         has_vectors = (records.traits[:, layout.TYPICAL] > 0) & (members.state <= LEFT)
         has_vectors[SELF] = False
         measured = paths.measured_at >= np.maximum(records.steady_since, NEVER / 2)
-        rows = np.flatnonzero(has_vectors & measured & ~paths.held_out)
+        self._locator.locate(np.flatnonzero(measured & (members.state <= SUSPECT)), fit.typical_ms)
+        # The vectors could fit the pairs within many sites only at the cost of all others.
+        inside = records.in_own_sites()
+        if levels := self.position.levels:
+            inside |= paths.rtt_ms[:, OUTGOING] <= np.float32(levels[-1].reach_ms)
+        rows = np.flatnonzero(has_vectors & measured & ~paths.held_out & ~inside)
         if not len(rows):
             return fit
-        known = len(rows) + int(paths.held_out.sum())
-        evidence = self._evidence(rows, np.flatnonzero(has_vectors & ~measured), known)
+        known = int(np.count_nonzero(has_vectors & measured))
+        outside = members.live - 1 - int(np.count_nonzero(inside & has_vectors))
+        share = max(1 - int(np.count_nonzero(has_vectors & measured & ~inside)) / max(outside, 1), 0)
+        evidence = self._evidence(rows, np.flatnonzero(has_vectors & ~measured & ~inside), share)
         fit = improve(fit, evidence, self._seed, tuning)
         enough = min(tuning.trained_peers, self._context.config.neighbors, (members.live - paths.cuts) / 2)
         self.trained = bool(fit.steps >= tuning.trained_steps and known >= enough)
         return fit
 
-    def _evidence(self, rows: Rows, unmeasured: Rows, known: int) -> Evidence:
+    def _evidence(self, rows: Rows, unmeasured: Rows, share: float) -> Evidence:
         records, live = self._records, self._members.live
         traits = records.traits.take(rows, axis=0).astype(np.float64)
         unmeasured = thinned(unmeasured, limits.MAX_COMPARED, self._context.rng)
@@ -95,7 +111,7 @@ class Learner:
             deviations=traits[:, layout.DEVIATION],
             widths=traits[:, layout.WIDTH],
             drift=self._paths.drift(rows),
-            unmeasured=max(1 - known / max(live - 1, 1), 0),
+            unmeasured=share,
             pace=self._tuning.pace(live),
             unmeasured_roots=records.own_roots(unmeasured).astype(np.float64),
         )

@@ -49,7 +49,7 @@ class Accuracy:
         if self._paths.measured_at[row] > NEVER and not unlearned:
             return None
         self._paths.hold_out(row, False)
-        predicted_ms, low_ms, high_ms = predict(self._records, self._tuning, SELF, row)
+        predicted_ms, low_ms, high_ms = predict(self._records, SELF, row)
         if predicted_ms > 0:
             score = Score(self._context.tick, abs(predicted_ms / rtt_ms - 1), low_ms <= rtt_ms <= high_ms)
             self._recent.append(score)

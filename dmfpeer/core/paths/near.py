@@ -1,4 +1,4 @@
-"""The search for a peer's nearest member, and for the others of its site, which the vectors cannot rank."""
+"""The search for a peer's nearest member, which the vectors cannot rank."""
 
 import numpy as np
 
@@ -6,8 +6,8 @@ from dmfpeer.core import limits
 from dmfpeer.core.columns import NEVER, SELF, Rows, thinned
 from dmfpeer.core.context import Context
 from dmfpeer.core.members.table import Members
-from dmfpeer.core.paths.table import OUTGOING, Paths
-from dmfpeer.core.records.layout import ANCHOR, REPORT_AGE, REPORT_RTT, SPREAD
+from dmfpeer.core.paths.table import Paths
+from dmfpeer.core.records.layout import SPREAD
 from dmfpeer.core.records.table import Records
 from dmfpeer.model.credibility import credibility
 from dmfpeer.model.vectors import unbounded_rtt
@@ -29,34 +29,20 @@ class NearSearch:
         candidates = candidates[self._records.trained[candidates]]
         if not width or not len(candidates):
             return None
-        site = np.flatnonzero(self._paths.rtt_ms[:, OUTGOING] < tuning.site_share * typical_ms)
-        if len(site) and (row := self._reported_in_site(candidates, site, typical_ms)) is not None:
-            return row
         if nearest_ms < self._best_ms * (1 - tuning.near_gain):
             self._best_ms, self._paid_at = nearest_ms, tick
         if self._paid_at > tick + (tuning.near_tries - 1) * tuning.near_retry_ticks:
             return None
-        within_ms = max(nearest_ms, tuning.anchor_share * typical_ms * (len(site) < tuning.site_members))
+        # Its own site is the sibling search's to explore, but others of that site may go by another label.
+        candidates = candidates[~self._records.in_own_sites()[candidates]]
+        if not len(candidates):
+            return None
+        within_ms = max(nearest_ms, self._records.reach_ms[SELF].max())
         candidates = thinned(candidates, limits.MAX_SEARCHED, self._context.rng)
         row = self._most_alike(candidates, within_ms, typical_ms)
         if row is not None:
             self._paid_at = max(self._paid_at, tick) + tuning.near_retry_ticks
         return row
-
-    def _reported_in_site(self, candidates: Rows, site: Rows, typical_ms: float) -> int | None:
-        """A member that the reports of the site's members put within it, and the prediction twice as far."""
-        records, tuning = self._records, self._tuning
-        followed = slice(None) if len(site) < tuning.site_members else slice(ANCHOR, ANCHOR + 1)
-        reported_ms = records.numbers[site, REPORT_RTT:REPORT_AGE][:, followed]
-        relayed_ms = self._paths.rtt_ms[site, OUTGOING, None] + reported_ms
-        short = relayed_ms < tuning.site_share * typical_ms
-        rows = self._members.rows_of_short(records.reported[site, followed][short])
-        unmeasured = np.isin(rows, candidates)
-        if not unmeasured.any():
-            return None
-        rows = rows[unmeasured]
-        excess = unbounded_rtt(records.own_roots(rows)) / relayed_ms[short][unmeasured]
-        return int(rows[excess.argmax()]) if excess.max() > 2 else None
 
     def _most_alike(self, candidates: Rows, within_ms: float, typical_ms: float) -> int | None:
         """The member most likely to be within this RTT, if one could be.

@@ -14,8 +14,10 @@ from dmfpeer.core.columns import NEVER, SELF, Rows
 from dmfpeer.core.context import Context
 from dmfpeer.core.members.table import Members
 from dmfpeer.core.paths.near import NearSearch
+from dmfpeer.core.paths.siblings import SiblingSearch
 from dmfpeer.core.paths.table import OUTGOING, Paths
 from dmfpeer.core.paths.unsure import UnsurePairs
+from dmfpeer.core.records.ends import Many
 from dmfpeer.core.records.layout import NEAR_REPORTS
 from dmfpeer.core.records.table import Records
 from dmfpeer.model.update import Fit
@@ -27,6 +29,7 @@ class Neighbors:
         self._context, self._tuning, self._places = context, context.config.tuning, context.config.neighbors
         self._members, self._records, self._paths = members, records, paths
         self._near = NearSearch(context, members, records, paths)
+        self._siblings = SiblingSearch(context, members, records, paths)
         self._unsure = UnsurePairs(context, members, records)
         self._again: deque[int] = deque(maxlen=limits.MAX_WAITING_PROBES)
         self._newcomers: deque[int] = deque(maxlen=limits.MAX_WAITING_PROBES)
@@ -72,12 +75,16 @@ class Neighbors:
 
     def choose(self, fit: Fit | None) -> int | None:
         tick, row = self._context.tick, self._pressing()
+        if row is None and tick % 2:
+            row = self._sibling()
         if row is None and self._wants_new():
             row = self._new(fit)
         elif row is None and tick >= self._near_due and self._is_full():
             row = self._search_on()
         elif row is None and self._paths.volatility > self._tuning.stale_drift and tick % 2:
             row = self._outdated()
+        if row is None and tick % 4:
+            row = self._sibling()
         while row is None and len(self.rows):
             row = self._longest_unprobed(self.rows)
             if not self._usable(row):
@@ -99,7 +106,7 @@ class Neighbors:
                     return self.adopt(row)
         while self._again:
             row = self._again.popleft()
-            if row in self.rows and self._usable(row):
+            if self._usable(row) and (row in self.rows or not paths[row].lost_probes):
                 return row
         # One that is back from the dead waits for an exchange to work, or its probe would not be believed.
         for row in [row for row in reversed(self._newcomers) if not paths[row].outage]:
@@ -110,6 +117,15 @@ class Neighbors:
         if sweeping and len(rows := np.flatnonzero(members.callable & ~paths.cut)):
             return self.adopt(self._longest_unprobed(np.roll(rows, self._context.rng.randrange(len(rows)))))
         return None
+
+    def _sibling(self) -> int | None:
+        """A few at each level become neighbors. The rest are probed once, and leave the places to others."""
+        records, row = self._records, self._siblings.choose()
+        if row is not None:
+            levels, _ = Many.shared_site(records.sites, records.depth, SELF, np.append(self.rows, row))
+            if np.count_nonzero(levels == levels[-1]) <= min(self._tuning.level_pairs, self._places / 8):
+                self.adopt(row)
+        return row
 
     def _is_full(self) -> bool:
         return len(self.rows) + self._forfeited >= self._places
@@ -174,4 +190,5 @@ class Neighbors:
             if (near := self._near.choose(candidates)) is not None:
                 return self.adopt(near)
             self._near_due = tick + min(tick // 8, self._tuning.near_retry_ticks)
-        return self.adopt(self._unsure.choose(fit, candidates))
+        outside = candidates[~self._records.in_own_sites()[candidates]]
+        return self.adopt(self._unsure.choose(fit, outside if len(outside) else candidates))

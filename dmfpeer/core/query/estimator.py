@@ -46,7 +46,7 @@ class Estimator:
     def estimate(self, a: End, b: End, now: float, interval: bool = True) -> Answer:
         ops, members, records = self._ops, self._members, self._records
         at, prefer = ops.at, ops.prefer
-        predicted_ms, low_ms, high_ms = predict(records, self._tuning, a, b, ops, interval)
+        predicted_ms, low_ms, high_ms = predict(records, a, b, ops, interval)
         nothing = 0 * predicted_ms  # NaN where there is no prediction
         age_s = ops.larger(now - at(records.published_at, a), now - at(records.published_at, b)) + nothing
         source = ops.where(nothing == 0, PREDICTED, UNKNOWN)

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from dmfpeer.core.columns import Rows
 from dmfpeer.core.members.table import Members
 from dmfpeer.core.records.layout import REPORTS
+from dmfpeer.model.sites import NO_SITE, WORLD, Labels
 
 # A row, or an array of rows. Of a pair's two ends either may be an array.
 End = Any
@@ -40,6 +41,18 @@ class One:
         """The place of `other` among the reports of `reporter`, or -1."""
         listed, short_id = reports[reporter].tolist(), members.short_ids.item(other)
         return listed.index(short_id) if short_id in listed else -1
+
+    @staticmethod
+    def find(lists: Labels, row: End, label: Each) -> Each:
+        """The place of the label in the row's list, or -1."""
+        listed = lists[row].tolist()
+        return listed.index(label) if label in listed else -1
+
+    @staticmethod
+    def shared_site(sites: Labels, depth: Rows, a: End, b: End) -> tuple[Each, Each]:
+        """The place, in each host's list, of the innermost site that both are in. That may be the world."""
+        own, others = sites[a].tolist(), sites[b].tolist()
+        return next((place, others.index(label)) for place, label in enumerate(own) if label in others)
 
     @staticmethod
     def prefer(best: Ranked, where: Each, rival: Callable[..., Ranked], *about: Each) -> Ranked:
@@ -80,8 +93,23 @@ class Many(One):
             rows, found = np.divmod(np.flatnonzero(reports == members.short_ids.item(other)), REPORTS)
             places[rows] = found
             return places[reporter]
-        match = reports.take(reporter, axis=0) == members.short_ids[other, None]
-        return np.where(match.any(axis=1), match.argmax(axis=1), -1)
+        return Many.find(reports, reporter, members.short_ids[other])
+
+    @staticmethod
+    def find(lists: Labels, row: End, label: Each) -> Each:
+        pairs, found = _matches(lists.take(row, axis=0), label)
+        places = np.full(len(label), -1)
+        places[pairs] = found
+        return places
+
+    @staticmethod
+    def shared_site(sites: Labels, depth: Rows, a: End, b: End) -> tuple[Each, Each]:
+        own, others, level_b = sites[a], sites.take(b, axis=0), depth[b]
+        level_a, own = np.full(len(b), depth[a]), np.where(own == WORLD, NO_SITE, own)
+        for place in reversed(range(level_a.max(initial=0))):
+            pairs, found = _matches(others, own[..., place])
+            level_a[pairs], level_b[pairs] = place, found
+        return level_a, level_b
 
     @staticmethod
     def prefer(best: Ranked, where: Each, rival: Callable[..., Ranked], *about: Each) -> Ranked:
@@ -96,3 +124,8 @@ class Many(One):
         better = found[0] > best[0, pairs]
         best[:, pairs[better]] = found[:, better]
         return best
+
+
+def _matches(lists: Each, labels: Each) -> tuple[Rows, Rows]:
+    """The pairs whose label is in their list, and its place there. One of either may serve all pairs."""
+    return np.divmod((lists == labels[..., None]).ravel().nonzero()[0], lists.shape[-1])

@@ -18,7 +18,6 @@ from dmfpeer.model.vectors import RANK, Floats, Vectors, from_learned
 # A record's reports are measurements of the member's own, first to its nearest peers, then those that its
 # vectors explain worst.
 REPORTS, NEAR_REPORTS, MISFIT_REPORTS = 10, 3, 2
-ANCHOR = 1  # the place of the report on its site's anchor
 
 # Columns of `numbers`. STEADY is how long before publishing the member's RTTs last shifted as a whole.
 AGE, STEADY, SCALE, URGENT, FIRST_TRAIT = range(5)

@@ -1,38 +1,52 @@
-"""The model's RTT between hosts, with its interval."""
+"""The model's RTT between hosts, with its interval.
+
+It comes from the innermost site that the two share, or else from their vectors. A block that either has
+published for the other's site goes before both.
+"""
 
 import math
 
-from dmfpeer.core.records.ends import Each, End, One
-from dmfpeer.core.records.layout import ANCHOR, REPORT_RTT
+from dmfpeer.core.records.ends import Each, End, One, Ranked
 from dmfpeer.core.records.table import Records
 from dmfpeer.model.vectors import predicted_rtt, rtt_interval
-from dmfpeer.tuning import Tuning
 
 
 def predict(
-    records: Records, tuning: Tuning, a: End, b: End, ops: type[One] = One, interval: bool = True
+    records: Records, a: End, b: End, ops: type[One] = One, interval: bool = True
 ) -> tuple[Each, Each, Each]:
     """The RTT and its interval's ends: NaN unless the vectors of both hosts are trained.
 
-    Over many pairs the interval is most of the work. Without `interval`, both its ends are the RTT.
+    Over many pairs the interval is most of the work. Without `interval`, its ends mean nothing.
     """
+    at = ops.at
     typical_a, _, _, width_a, nearest_a = ops.cells(records.traits, a)
     typical_b, _, _, width_b, nearest_b = ops.cells(records.traits, b)
     widths = width_a * width_b
-    root = ops.where(widths > 0, ops.dot(records.vectors, b, records.mirror(records.vectors[a])), math.nan)
+    trained = widths > 0
+    root = ops.where(trained, ops.dot(records.vectors, b, records.mirror(records.vectors[a])), math.nan)
     rtt_ms = low_ms = high_ms = predicted_rtt(root, ops.larger(nearest_a, nearest_b))
     if interval:
         low_ms, high_ms = rtt_interval(root, rtt_ms, typical_a * typical_b, widths)
 
-    def through_anchor(a: End, b: End, site_ms: Each, low_ms: Each) -> tuple[Each, Each]:
-        to_anchor_ms = records.numbers[:, REPORT_RTT + ANCHOR]
-        relayed_ms = ops.at(to_anchor_ms, a) + ops.at(to_anchor_ms, b)
-        within = (relayed_ms > 0) & (relayed_ms < site_ms)
-        lower_ms = -ops.larger(-low_ms, -tuning.anchored_low_share * relayed_ms)
-        return ops.where(within, -relayed_ms, -math.inf), lower_ms
+    def in_site(a: End, b: End, level_a: Each, level_b: Each) -> Ranked:
+        rtt_ms = at(records.height_ms, a, level_a) + at(records.height_ms, b, level_b)
+        squares = at(records.site_width, a, level_a) ** 2 + at(records.site_width, b, level_b) ** 2
+        return _around(1, rtt_ms, (squares / 2) ** 0.5)
 
-    # The upper end stays the vectors' own, since a direct path can be slower than a detour.
-    shared = ops.at(records.reported, a, ANCHOR) == ops.at(records.reported, b, ANCHOR)
-    site_ms = tuning.site_share * (typical_a + typical_b)
-    lowest, low_ms = ops.prefer((-rtt_ms, low_ms), shared, through_anchor, a, b, site_ms, low_ms)
-    return -lowest, low_ms, high_ms
+    def in_block(a: End, b: End, block: Each, inner_b: Each) -> Ranked:
+        rtt_ms = at(records.to_blocks, a, block, 0) + at(records.height_ms, b, inner_b)
+        width = at(records.to_blocks, a, block, 1)
+        return _around(1 + 1 / (1 + width), rtt_ms, width)
+
+    level_a, level_b = ops.shared_site(records.sites, records.depth, a, b)
+    best: Ranked = 0 * widths, rtt_ms, low_ms, high_ms
+    best = ops.prefer(best, trained & (level_a < at(records.depth, a)), in_site, a, b, level_a, level_b)
+    for near, far, inner in ((a, b, level_b - 1), (b, a, level_a - 1)):
+        block = ops.find(records.blocks, near, at(records.sites, far, inner))
+        best = ops.prefer(best, trained & (block >= 0), in_block, near, far, block, inner)
+    return best[1], best[2], best[3]
+
+
+def _around(rank: Each, rtt_ms: Each, width: Each) -> Ranked:
+    rtt_ms, factor = rtt_ms + 1e-6, math.e**width
+    return rank, rtt_ms, rtt_ms / factor, rtt_ms * factor

@@ -6,9 +6,11 @@ from numpy.typing import NDArray
 from dmfpeer.core.columns import NEVER, SELF, Mask, Rows, Table, column
 from dmfpeer.core.context import Context
 from dmfpeer.core.events import NoteChanged
-from dmfpeer.core.records import layout
+from dmfpeer.core.records import layout, positions
 from dmfpeer.core.records.ends import Each, End, Many, One
 from dmfpeer.core.wire import Note
+from dmfpeer.model.position import MAX_BLOCKS, Position
+from dmfpeer.model.sites import MAX_DEPTH, NO_SITE, WORLD
 from dmfpeer.model.vectors import MIRROR, SIZE, Vectors, directions
 
 
@@ -22,6 +24,13 @@ class Records(Table):
     traits = column([0] * (layout.NEAREST + 1), np.float32)
     published_at = column(NEVER, np.float64)
     steady_since = column(NEVER, np.float64)  # measurements of the host from before this are void
+    packed_position = column([0] * positions.POSITION.itemsize, np.uint8)
+    # A member's sites, innermost first, then the world. This peer's own are its latest, like its vectors.
+    depth = column(0, np.intp)
+    sites = column([WORLD] * (MAX_DEPTH + 1), np.uint32)
+    in_sites = column([[0] * 3] * (MAX_DEPTH + 1), np.float32)
+    blocks = column([NO_SITE] * MAX_BLOCKS, np.uint32)
+    to_blocks = column([[0] * 2] * MAX_BLOCKS, np.float16)
 
     def __init__(self, context: Context) -> None:
         super().__init__()
@@ -33,6 +42,7 @@ class Records(Table):
     def grow(self, rows: int) -> None:
         super().grow(rows)
         self.numbers: NDArray[np.float16] = self.packed.view(layout.RECORD)[:, 0]["numbers"]
+        self.reach_ms, self.height_ms, self.site_width = self.in_sites.transpose(2, 0, 1)
 
     @property
     def trained(self) -> Mask:
@@ -48,12 +58,29 @@ class Records(Table):
         """The predicted root of this peer's RTT to each of these hosts."""
         return self.vectors.take(rows, axis=0) @ self.mirror(self.vectors[SELF])
 
+    def in_own_sites(self) -> Mask:
+        """The hosts that share a site with this peer."""
+        shared = np.zeros(len(self.sites), np.bool_)
+        for label in self.sites[SELF, : self.depth[SELF]]:
+            shared[np.flatnonzero(self.sites == label) // (MAX_DEPTH + 1)] = True
+        return shared
+
     def void(self, a: End, b: End, at: Each, ops: type[One] = Many) -> Each:
         """Whether an end has shifted or moved since the pair was measured: for one pair, or for arrays."""
         return at < ops.larger(ops.at(self.steady_since, a), ops.at(self.steady_since, b))
 
-    def store(self, rows: Rows, batch: layout.Batch, notes: list[Note], now: float) -> None:
-        """Keep sound records in their members' rows. Their ages count back from `now`."""
+    def store(
+        self,
+        rows: Rows,
+        batch: layout.Batch,
+        notes: list[Note],
+        now: float,
+        located: layout.Batch | None = None,
+    ) -> None:
+        """Keep sound records in their members' rows, with a position for each. Ages count back from `now`."""
+        located = np.zeros(len(rows), positions.POSITION) if located is None else located
+        self.packed_position[rows] = located.view(np.uint8).reshape(-1, positions.POSITION.itemsize)
+        self.use_positions(rows, located)
         numbers = batch["numbers"][:, : layout.TRAITS.stop].astype(np.float32)
         self.packed[rows] = batch.view(np.uint8).reshape(-1, layout.RECORD.itemsize)
         self.version[rows] = batch["version"]
@@ -68,13 +95,25 @@ class Records(Table):
             for row, host_id in zip(rows.tolist(), batch["id"].tolist(), strict=True):
                 self._set_note(row, by_id.get(host_id))
 
-    def export(self, rows: list[int]) -> tuple[bytes, list[Note]]:
-        """The records of these rows as they travel: with their ages, and their notes."""
+    def export(self, rows: list[int]) -> tuple[bytes, list[Note], bytes]:
+        """The records of these rows as they travel: with their ages, their notes and their positions."""
         batch = self.packed.take(rows, axis=0)
         # A record published within this very instant may seem a rounding error from the future.
         ages = np.minimum(abs(self._context.now - self.published_at.take(rows)), layout.MAX_AGE_S)
         batch.view("<f2")[:, layout.AGE_PLACE] = ages
-        return batch.tobytes(), [self.notes[row] for row in rows if row in self.notes]
+        located = self.packed_position.take(rows, axis=0)
+        numbered = located.view("<u2")
+        numbered[:, 0] = 0
+        has_one = located.any(axis=1)
+        numbered[:, 0] = np.arange(len(rows))
+        notes = [self.notes[row] for row in rows if row in self.notes]
+        return batch.tobytes(), notes, located[has_one].tobytes()
+
+    def use_positions(self, rows: Rows, located: layout.Batch) -> None:
+        labels = located["sites"]
+        self.sites[rows, :MAX_DEPTH], self.in_sites[rows, :MAX_DEPTH] = labels, located["in_sites"]
+        self.depth[rows] = self.sites[rows].argmin(axis=1)
+        self.blocks[rows], self.to_blocks[rows] = np.maximum(located["blocks"], NO_SITE), located["to_blocks"]
 
     def use_own(self, vectors: Vectors) -> None:
         self.vectors[SELF] = vectors
@@ -91,6 +130,7 @@ class Records(Table):
         """The host is in another place: its record answers nothing until it publishes another."""
         self.void_before(row, self._context.now)
         self.traits[row] = 0
+        self.use_positions(np.array([row]), positions.pack(Position()))
         if row == SELF:
             self.version[SELF] = 0
 

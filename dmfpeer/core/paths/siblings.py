@@ -1,0 +1,73 @@
+"""Probing each of the sites beside this peer's own.
+
+Nothing outside a rack tells who is in it. But one probe settles a whole sibling site: either it is this
+peer's own under another label, or its RTT is now known. So the search costs a probe a rack, not one a host.
+"""
+
+import numpy as np
+
+from dmfpeer.core.columns import NEVER, SELF, Mask, Rows
+from dmfpeer.core.context import Context
+from dmfpeer.core.members.table import Members
+from dmfpeer.core.paths.table import Paths
+from dmfpeer.core.records.ends import Many
+from dmfpeer.core.records.layout import TYPICAL
+from dmfpeer.core.records.table import Records
+from dmfpeer.model.vectors import Floats, unbounded_rtt
+
+_DRAWN_AT_ONCE = 6
+
+
+class SiblingSearch:
+    def __init__(self, context: Context, members: Members, records: Records, paths: Paths) -> None:
+        self._context, self._tuning = context, context.config.tuning
+        self._members, self._records, self._paths = members, records, paths
+        self._drawn: list[int] = []
+        self._due = self._paid_at = (
+            0  # ticks: of the next draw, and by which the tries so far are earned back
+        )
+
+    def choose(self) -> int | None:
+        tick, tuning = self._context.tick, self._tuning
+        if not self._drawn and tick >= self._due:
+            self._drawn = self._draw()
+            credit = tuning.sibling_tries * self._context.config.neighbors * tuning.sibling_retry_ticks
+            self._paid_at = max(self._paid_at, tick) + len(self._drawn) * tuning.sibling_retry_ticks
+            self._due = max(self._paid_at - credit, tick + tuning.sibling_retry_ticks * (not self._drawn))
+        while self._drawn:
+            row = self._drawn.pop()
+            if self._members.callable[row] and self._paths.probed_at[row] == NEVER:
+                return row
+        return None
+
+    def _draw(self) -> list[int]:
+        records, paths = self._records, self._paths
+        rows = np.flatnonzero(self._members.callable & ~paths.cut & (records.version > 0))
+        if not len(rows) or not records.version[SELF]:
+            return []
+        level, theirs = Many.shared_site(records.sites, records.depth, SELF, rows)
+        # A host that is in no inner site counts as one by itself.
+        labels = np.where(theirs > 0, records.sites[rows, theirs - 1], -1 - rows)
+        labels, first, sibling, sizes = np.unique(labels, True, True, True)
+        probed = paths.probed_at[rows] > NEVER
+        chances = self._needs(
+            rows[first], level[first], labels > 0, np.bincount(sibling[probed], minlength=len(labels)), sizes
+        )
+        chances = (chances / sizes)[sibling] * ~probed
+        if not chances.any():
+            return []
+        drawn = self._context.rng.choices(range(len(rows)), chances.tolist(), k=_DRAWN_AT_ONCE)
+        return list({sibling.item(place): rows.item(place) for place in drawn}.values())
+
+    def _needs(self, rows: Rows, level: Rows, is_site: Mask, probes: Rows, sizes: Rows) -> Floats:
+        """How much each sibling needs a probe, given one host of each. Every level gets an equal share."""
+        records, tuning = self._records, self._tuning
+        # Across the world, only the nearest sites may be wrong as a block, or be this peer's own.
+        rtt_ms, across = unbounded_rtt(records.own_roots(rows)), level == records.depth[SELF]
+        wanted = ~across | (rtt_ms < tuning.largest_site_ms(records.traits.item(SELF, TYPICAL)))
+        sites = np.flatnonzero(across & is_site)
+        wanted[sites[rtt_ms[sites].argsort()[: tuning.nearest_sites]]] = True
+        enough = np.maximum(tuning.level_pairs / np.bincount(level)[level], 2)
+        needs = (wanted & (probes < np.minimum(enough, sizes))) / (1 + probes) ** 3
+        shared: Floats = needs / (np.bincount(level, needs)[level] + 1)
+        return shared

@@ -38,8 +38,8 @@ class SampleFilter:
             if self._rise < self._rise_needed(self.rtt_ms + tolerance) + (not agree):
                 return False
             self._restart(run)
-        elif change < -tolerance:
-            lower = [ms for ms in seen if ms < self.rtt_ms - tolerance]
+        elif change < -tuning.surprise_ms(self.rtt_ms):  # jitter explains a slow sample, but no quick one
+            lower = [ms for ms in seen if ms < self.rtt_ms - tuning.surprise_ms(self.rtt_ms)]
             if len(lower) < 2 and len(self.window) > 1:
                 return False
             self._returns += 1

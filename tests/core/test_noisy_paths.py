@@ -23,8 +23,9 @@ def test_a_path_of_two_routes_is_steady_at_the_faster_with_an_interval_that_hold
         assert all(fleet.distance(end, 0, 1).high_ms >= 60 for end in (0, 1))
 
 
-def test_a_host_whose_probes_mostly_queue_is_answered_at_its_floor():
-    fleet = Fleet(12)
+@pytest.mark.parametrize("seed", [0, 4])
+def test_a_host_whose_probes_mostly_queue_is_answered_at_its_floor(seed):
+    fleet = Fleet(12, seed=seed)
     disturb(fleet, lambda rng, hosts: rng.uniform(50, 400) * (1 in hosts and rng.random() < 0.6)).run(200)
     others = [0, *range(2, 12)]
     for _ in range(20):

@@ -139,7 +139,7 @@ def test_a_machine_that_restarts_on_its_state_at_a_new_address_drops_its_measure
     if not address:
         peer = fleet.peers[1] = type(peer)(dataclasses.replace(peer.config, host=""), fleet.now, fleet._rng)
     peer.restore(saved, fleet.now, 5)
-    fleet.run(1)
+    fleet.run(1).until(lambda: peer.view.cards[0].host, within=2)  # one exchange tells it its address
     for tick in range(60):
         for asked in range(10) if tick > 8 else [1]:
             measured = [other for other in range(10) if fleet.distance(asked, 1, other).source == "measured"]

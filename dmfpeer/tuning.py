@@ -43,11 +43,13 @@ class Tuning:
     kept_gap: float = 1.2
     gap_floor_ms: float = 0.01  # is added to both, so that a clock's noise makes no gap
     site_share: float = 0.05  # of the typical RTT, beyond `short_ms`: the vectors resolve anything larger
+    settled_locates: int = 3  # a position that has stopped moving is renewed once in so many updates
     site_spread: float = 0.04  # the scale of ordinary relative errors within a site
     height_pull: float = 0.02  # toward half of the RTT
     lone_width: float = 0.3  # of the interval that rests on one pair
     level_pairs: int = 10  # that a peer measures at each level, and keeps as neighbors
-    nearest_sites: int = 16  # across the world, that it makes sure to measure
+    nearest_sites: int = 8  # across the world, that it makes sure to measure,
+    fewest_site_hosts: int = 3  # if they have so many hosts
     sibling_tries: int = 3  # for each place of a neighbor, before that search slows down,
     sibling_retry_ticks: int = 10  # to one in this long
 
@@ -119,6 +121,7 @@ class Tuning:
     publish_share: float = 0.2  # of the spread: predictions that have moved this far are published
     reported_share: float = 0.05  # a published measurement that has moved this far is published again
     position_share: float = 0.02  # and a position whose answers have moved this far
+    misfit_share: float = 0.1  # of the root of its RTT: a pair that is predicted this badly is reported
     largest_version_step: int = 32  # a version rises by the size of the change, up to this
 
     # Decisions.

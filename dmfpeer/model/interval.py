@@ -5,7 +5,7 @@ import numpy as np
 from dmfpeer.model.vectors import Floats
 from dmfpeer.tuning import Tuning
 
-MIN_WIDTH, MAX_WIDTH = 0.02, 4.0
+MIN_WIDTH, MAX_WIDTH = 0.01, 4.0
 # The 90th percentile of a few heavy-tailed residuals is jumpy and mostly too low. The mean of these is not.
 _SHARES = np.array([0.8, 0.95])
 # The roots of RTTs that divide pairs into bands, each four times as slow as the last.

@@ -6,6 +6,7 @@ own RTT to the other site, and then RTT ~ that + the far host's height in its si
 times, so the records of two hosts fit together however much their ages differ.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -38,7 +39,7 @@ class Block(NamedTuple):
 
 class Position(NamedTuple):
     levels: tuple[Level, ...] = ()  # innermost first
-    blocks: tuple[Block, ...] = ()
+    blocks: tuple[Block, ...] = ()  # likewise
 
 
 class Pairs(NamedTuple):
@@ -47,27 +48,30 @@ class Pairs(NamedTuple):
     rtt_ms: Floats
     world_ms: Floats  # as the vectors predict them
     level: NDArray[np.intp]  # the innermost of the host's sites that the other end shares, or their number
-    height_ms: Floats  # of the other end, in that site
-    inner: Labels  # the other end's next site inward, or 0
-    inner_height_ms: Floats  # and its height there
+    their_level: NDArray[np.intp]  # the same in the other end's list
+    labels: Labels  # (m, MAX_DEPTH): the other end's sites
+    heights_ms: Floats  # and its heights in them
 
 
 def improve_position(old: Position, sites: list[Site], pairs: Pairs, tuning: Tuning) -> Position:
-    old_heights_ms = {level.label: level.height_ms for level in old.levels}
-    predicted_ms, heights_ms = pairs.world_ms.copy(), []
+    predicted_ms, heights_ms = pairs.world_ms + 1e-6, []
     for depth, site in enumerate(sites):
-        here = pairs.level == depth
-        height_ms = site.reach_ms / 2
-        if here.any():
-            height_ms = _height(pairs.rtt_ms[here], pairs.height_ms[here], tuning)
-        # The other ends move too, so half a step each closes the difference.
-        heights_ms.append((height_ms + old_heights_ms.get(site.label, height_ms)) / 2)
-        predicted_ms[here] = heights_ms[-1] + pairs.height_ms[here]
-    errors = np.log(pairs.rtt_ms / (predicted_ms + 1e-6))
-    blocks = _blocks(pairs, errors, tuning)
+        here = np.flatnonzero(pairs.level == depth)
+        theirs_ms = pairs.heights_ms[here, pairs.their_level[here]]
+        height_ms = _height(pairs.rtt_ms[here], theirs_ms, tuning) if len(here) else site.reach_ms / 2
+        # The other ends move too, so half a step each closes the difference. A site that has grown or
+        # shrunk by a gap is another matter, and starts afresh.
+        for level in old.levels:
+            same_size = abs(math.log(level.reach_ms / site.reach_ms)) < math.log(tuning.founding_gap)
+            if level.label == site.label and same_size:
+                height_ms = (height_ms + level.height_ms) / 2
+        heights_ms.append(min(height_ms, site.reach_ms))
+        predicted_ms[here] = heights_ms[-1] + theirs_ms + 1e-6
+    errors = np.log(pairs.rtt_ms / predicted_ms)
+    blocks = _blocks(pairs, errors.copy(), tuning)
     plain = np.ones(len(errors), np.bool_)
     for block in blocks:
-        plain &= pairs.inner != block.label
+        plain &= (pairs.labels != block.label).all(axis=1)
     levels = (
         Level(*site, height_ms, _width(errors[plain & (pairs.level == depth)], tuning))
         for depth, (site, height_ms) in enumerate(zip(sites, heights_ms, strict=True))
@@ -102,28 +106,41 @@ def _height(rtt_ms: Floats, heights_ms: Floats, tuning: Tuning) -> float:
 def _width(errors: Floats, tuning: Tuning) -> float:
     if not len(errors):
         return 1.0
-    sizes = np.sort(np.abs(errors))
-    seen = (sizes[len(sizes) * 4 // 5] + sizes[len(sizes) * 19 // 20]) / 2
-    return float(np.hypot(seen, tuning.lone_width / len(sizes)))
+    # A small site has all its pairs measured, so this is a share of those, with no allowance for others.
+    seen = np.interp(0.9 * len(errors) - 1.25, np.arange(len(errors)), np.sort(np.abs(errors)))
+    return float(np.hypot(seen, tuning.lone_width / len(errors) ** 2))
 
 
 def _blocks(pairs: Pairs, errors: Floats, tuning: Tuning) -> tuple[Block, ...]:
-    """The blocks whose pairs agree with each other much better than with their prediction."""
-    grouped = pairs.inner > 0
-    labels, group, counts = np.unique(pairs.inner[grouped], return_inverse=True, return_counts=True)
-    starts = counts.cumsum() - counts
+    """The blocks whose pairs agree with each other much better than with their prediction.
 
-    def medians(values: Floats) -> Floats:
-        ordered = values[np.lexsort((values, group))]
-        middle: Floats = (ordered[starts + (counts - 1) // 2] + ordered[starts + counts // 2]) / 2
-        return middle
+    The largest sites are looked at first, then those within them for what is left. `errors` is used up.
+    """
+    found: dict[int, Block] = {}
+    for inward in range(1, pairs.their_level.max(initial=0) + 1):
+        here = np.flatnonzero(pairs.their_level >= inward)
+        if np.count_nonzero(np.abs(errors[here]) > tuning.site_spread) < 2:
+            break
+        depths = pairs.their_level[here] - inward
+        labels, first, group, counts = np.unique(pairs.labels[here, depths], True, True, True)
+        rtt_ms, heights_ms = pairs.rtt_ms[here], pairs.heights_ms[here, depths]
+        to_site_ms = np.maximum(_medians(rtt_ms - heights_ms, group, counts), 1e-3)
+        left = np.log(rtt_ms / (to_site_ms[group] + heights_ms))
+        # Of normal errors, nine in ten are within about twice the mean. Few pairs may agree by chance.
+        widths = 2 * np.bincount(group, np.abs(left)) / counts * (1 + 1 / counts)
+        widths = np.hypot(widths, tuning.lone_width / counts)
+        gains = np.abs(_medians(errors[here], group, counts)) - widths - tuning.site_spread
+        # Pairs that all end in one inner site, or at one host, speak only for that.
+        inner = np.where(depths > 0, pairs.labels[here, depths - 1], -1 - here)
+        better = (gains > 0) & (np.bincount(group, inner != inner[first][group]) > 0)
+        errors[here] = np.where(better[group], left, errors[here])
+        for block in map(Block, *(each[better].tolist() for each in (labels, to_site_ms, widths, gains))):
+            found.setdefault(block.label, block)
+    least = sorted((block.gain for block in found.values()), reverse=True)[:MAX_BLOCKS]
+    return tuple(block for block in reversed(found.values()) if block.gain >= least[-1])[:MAX_BLOCKS]
 
-    rtt_ms, heights_ms = pairs.rtt_ms[grouped], pairs.inner_height_ms[grouped]
-    to_site_ms = np.maximum(medians(rtt_ms - heights_ms), 1e-3)
-    spreads = medians(np.abs(np.log(rtt_ms / (to_site_ms[group] + heights_ms))))
-    # For normal errors, nine in ten are within 2.44 times the median.
-    widths = np.hypot(2.44 * spreads * (1 + 1 / counts), tuning.lone_width / 2 / counts)
-    gains = (np.abs(medians(errors[grouped])) - widths) * (counts > 1)
-    best = (-gains).argsort()[:MAX_BLOCKS]
-    best = best[gains[best] > 0]
-    return tuple(map(Block, *(column[best].tolist() for column in (labels, to_site_ms, widths, gains))))
+
+def _medians(values: Floats, group: NDArray[np.intp], counts: NDArray[np.intp]) -> Floats:
+    ordered, starts = values[np.lexsort((values, group))], counts.cumsum() - counts
+    middle: Floats = (ordered[starts + (counts - 1) // 2] + ordered[starts + counts // 2]) / 2
+    return middle

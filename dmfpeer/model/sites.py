@@ -19,8 +19,6 @@ from dmfpeer.tuning import Tuning
 Labels = NDArray[np.uint32]
 
 MAX_DEPTH = 5
-# No site has either label. A host's list ends with WORLD, which holds everyone.
-WORLD, NO_SITE = 0, 1
 
 
 class Site(NamedTuple):
@@ -34,7 +32,7 @@ class Surroundings(NamedTuple):
     rtt_ms: Floats  # (m,)
     nearest_ms: Floats  # (m,) their own shortest RTTs; 0 where unknown
     ids: NDArray[np.uint64]
-    labels: Labels  # (m, MAX_DEPTH + 1)
+    labels: Labels  # (m, MAX_DEPTH), innermost first; 0 for unused
     reach_ms: NDArray[np.float32]  # likewise
 
 
@@ -95,4 +93,4 @@ def _claims(held: list[Site], around: Surroundings, apart_ms: Floats, tuning: Tu
 def _new_label(lowest_id: np.uint64, reach_ms: float, tuning: Tuning) -> int:
     """Hosts that found a site at the same time mostly arrive at the same label."""
     scale = math.floor(math.log(reach_ms, tuning.founding_gap))
-    return max(zlib.crc32(f"{lowest_id} {scale}".encode()), NO_SITE + 1)
+    return zlib.crc32(f"{lowest_id} {scale}".encode()) // 2 + 1

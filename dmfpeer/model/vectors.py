@@ -52,11 +52,6 @@ def unbounded_rtt(roots: Vectors) -> Floats:
     return np.square(np.maximum(roots, 0), dtype=np.float64)
 
 
-def predicted_rtt(root: Value, nearest_ms: Value) -> Value:
-    """From the dot product `root`, and the larger of the two ends' nearest RTTs."""
-    return larger(larger(root, 0.0) ** 2, FLOOR_SHARE * nearest_ms + 1e-6)
-
-
 def rtt_interval(
     root: Value, rtt_ms: Value, typical_ms_product: Value, width_product: Value
 ) -> tuple[Value, Value]:

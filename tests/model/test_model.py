@@ -7,7 +7,7 @@ from dmfpeer.model.credibility import credibility
 from dmfpeer.model.filter import SampleFilter
 from dmfpeer.model.interval import represented
 from dmfpeer.model.update import Evidence, first_fit, improve
-from dmfpeer.model.vectors import MIRROR, RANK, from_learned, predicted_rtt, rtt_interval
+from dmfpeer.model.vectors import MIRROR, RANK, from_learned, rtt_interval
 from dmfpeer.tuning import DEFAULT
 
 
@@ -83,7 +83,7 @@ def test_any_rtts_give_finite_vectors(hosts, exponents):
 @settings(derandomize=True, deadline=None)
 @given(st.floats(-1e4, 1e4), st.floats(0, 3e4), st.floats(1e-6, 1e9), st.floats(1e-4, 16))
 def test_an_interval_is_positive_and_holds_its_prediction(root, nearest_ms, typical, width):
-    rtt_ms = predicted_rtt(root, nearest_ms)
+    rtt_ms = max(root * abs(root), nearest_ms + 1e-6)
     low_ms, high_ms = rtt_interval(root, rtt_ms, typical, width)
     assert 0 < low_ms <= rtt_ms <= high_ms
 

@@ -54,10 +54,11 @@ class Publisher:
         root = others @ records.mirror(records.vectors[SELF])
         predicted_ms = predict(records, SELF, rows, Many, interval=False)[0]
         predicted_root = np.where(predicted_ms > 0, np.sqrt(predicted_ms), root)
-        reports, note = choose_reports(rtt_ms, predicted_root, others), self._note()
+        in_site = records.in_own_sites()[rows]
+        reports, note = choose_reports(rtt_ms, predicted_root, others, in_site, tuning), self._note()
 
         moved = (root - others @ records.mirror(self._published)) / residual_unit(rtt_ms, fit.typical_ms)
-        moved = moved[~records.in_own_sites()[rows]]
+        moved = moved[~in_site]
         change = math.sqrt(moved @ moved / max(len(moved), 1)) / (tuning.publish_share * fit.spread)
         change = max(change, position_change(self._position, position) / tuning.position_share)
         if self._has_news or trained != records.trained[SELF] or self._targets_changed(note):
@@ -97,10 +98,10 @@ class Publisher:
         records, short_ids = self._records, self._members.short_ids
         published_ms = records.numbers[SELF, layout.REPORT_RTT : layout.REPORT_AGE].tolist()
         published = dict(zip(records.reported[SELF].tolist(), published_ms, strict=True))
+        worst = max(misfits.tolist(), default=0)
         for place, (row, error) in enumerate(zip(reports.tolist(), misfits.tolist(), strict=True)):
             old_ms = published.get(short_ids.item(row))
-            worst = place == layout.NEAR_REPORTS and error > 2 * self._tuning.reported_share
-            missing = old_ms is None and (place == 0 or worst)
+            missing = old_ms is None and (place == 0 or error == worst > self._tuning.misfit_share)
             if missing or (old_ms and self._differ(old_ms, self._paths.rtt_ms.item(row, OUTGOING))):
                 return True
         return False

@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from dmfpeer.core.columns import Rows
+from dmfpeer.core.columns import Mask, Rows
 from dmfpeer.core.records.layout import MISFIT_REPORTS, NEAR_REPORTS, REPORTS
 from dmfpeer.model.vectors import MIRROR, Floats, Vectors
+from dmfpeer.tuning import Tuning
 
 
 def misfit(rtt_ms: Floats, root: Floats) -> Floats:
@@ -12,17 +13,19 @@ def misfit(rtt_ms: Floats, root: Floats) -> Floats:
     return share
 
 
-def choose_reports(rtt_ms: Floats, root: Floats, others: Vectors) -> Rows:
+def choose_reports(rtt_ms: Floats, root: Floats, others: Vectors, in_site: Mask, tuning: Tuning) -> Rows:
     """Places among the measured paths, given the predicted root and the far end's vectors for each.
 
-    First come the nearest peers, then the paths that the vectors explain worst. The
-    rest are badly predicted paths to central members, because placements and detours choose among those.
+    First come the nearest peers, then the paths that the model explains worst. The rest are badly predicted
+    paths to central members, because placements and detours choose among those.
     """
-    order = rtt_ms.argsort()
-    near, rest = order[:NEAR_REPORTS], order[NEAR_REPORTS:]
-    errors = misfit(rtt_ms, root)
+    order, errors = rtt_ms.argsort(), misfit(rtt_ms, root)
+    # A site's heights rank its hosts well enough, so there only the very nearest is needed.
+    is_near = np.arange(len(order)) < np.where(in_site[order], 1, NEAR_REPORTS)
+    near, rest = order[is_near], order[~is_near]
     rest = rest[(-errors[rest]).argsort()]
-    worst, rest = rest[:MISFIT_REPORTS], rest[MISFIT_REPORTS:]
+    count = np.count_nonzero(errors[rest[:MISFIT_REPORTS]] > tuning.misfit_share)
+    worst, rest = rest[:count], rest[count:][~in_site[rest[count:]]]
     everyone = (errors < 0.5) @ others  # but for the faulty
     rest = rest[(others @ everyone.take(MIRROR))[rest].argsort()]
     gain = np.abs(np.square(root) - rtt_ms)[rest] / (np.arange(len(rest)) + len(rest) / 20)

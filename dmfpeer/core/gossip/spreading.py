@@ -20,7 +20,6 @@ from dmfpeer.core.members.table import Members
 from dmfpeer.core.records import layout, positions
 from dmfpeer.core.records.table import Records
 from dmfpeer.core.wire import Digest, Message, Note
-from dmfpeer.model.sites import NO_SITE
 
 RECORD_BYTES = layout.RECORD.itemsize
 
@@ -144,7 +143,7 @@ class Spreading:
         return chosen[: max(int(sizes.searchsorted(room, "right")), 1)]
 
     def _record_bytes(self, row: int) -> int:
-        located = self._records.depth.item(row) or self._records.blocks.item(row, 0) != NO_SITE
+        located = self._records.sites.item(row, 0) or self._records.blocks.item(row, 0)
         return (
             RECORD_BYTES
             + _note_bytes(self._records.notes.get(row))

@@ -83,7 +83,9 @@ class Learner:
         has_vectors = (records.traits[:, layout.TYPICAL] > 0) & (members.state <= LEFT)
         has_vectors[SELF] = False
         measured = paths.measured_at >= np.maximum(records.steady_since, NEVER / 2)
-        self._locator.locate(np.flatnonzero(measured & (members.state <= SUSPECT)), fit.typical_ms)
+        self._locator.locate(
+            np.flatnonzero(measured & (members.state <= SUSPECT)), fit.typical_ms, self.eager
+        )
         # The vectors could fit the pairs within many sites only at the cost of all others.
         inside = records.in_own_sites()
         if levels := self.position.levels:

@@ -17,7 +17,6 @@ from dmfpeer.core.paths.near import NearSearch
 from dmfpeer.core.paths.siblings import SiblingSearch
 from dmfpeer.core.paths.table import OUTGOING, Paths
 from dmfpeer.core.paths.unsure import UnsurePairs
-from dmfpeer.core.records.ends import Many
 from dmfpeer.core.records.layout import NEAR_REPORTS
 from dmfpeer.core.records.table import Records
 from dmfpeer.model.update import Fit
@@ -120,9 +119,8 @@ class Neighbors:
 
     def _sibling(self) -> int | None:
         """A few at each level become neighbors. The rest are probed once, and leave the places to others."""
-        records, row = self._records, self._siblings.choose()
-        if row is not None:
-            levels, _ = Many.shared_site(records.sites, records.depth, SELF, np.append(self.rows, row))
+        if (row := self._siblings.choose()) is not None:
+            levels, _ = self._records.levels(np.append(self.rows, row))
             if np.count_nonzero(levels == levels[-1]) <= min(self._tuning.level_pairs, self._places / 8):
                 self.adopt(row)
         return row

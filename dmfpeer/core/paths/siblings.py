@@ -6,11 +6,10 @@ peer's own under another label, or its RTT is now known. So the search costs a p
 
 import numpy as np
 
-from dmfpeer.core.columns import NEVER, SELF, Mask, Rows
+from dmfpeer.core.columns import NEVER, SELF, Rows
 from dmfpeer.core.context import Context
 from dmfpeer.core.members.table import Members
 from dmfpeer.core.paths.table import Paths
-from dmfpeer.core.records.ends import Many
 from dmfpeer.core.records.layout import TYPICAL
 from dmfpeer.core.records.table import Records
 from dmfpeer.model.vectors import Floats, unbounded_rtt
@@ -45,28 +44,35 @@ class SiblingSearch:
         rows = np.flatnonzero(self._members.callable & ~paths.cut & (records.version > 0))
         if not len(rows) or not records.version[SELF]:
             return []
-        level, theirs = Many.shared_site(records.sites, records.depth, SELF, rows)
+        level, theirs = records.levels(rows)
         # A host that is in no inner site counts as one by itself.
         labels = np.where(theirs > 0, records.sites[rows, theirs - 1], -1 - rows)
         labels, first, sibling, sizes = np.unique(labels, True, True, True)
         probed = paths.probed_at[rows] > NEVER
-        chances = self._needs(
-            rows[first], level[first], labels > 0, np.bincount(sibling[probed], minlength=len(labels)), sizes
-        )
+        probes = np.bincount(sibling[probed], minlength=len(labels))
+        chances = self._needs(rows[first], level[first], probes, sizes)
         chances = (chances / sizes)[sibling] * ~probed
         if not chances.any():
             return []
         drawn = self._context.rng.choices(range(len(rows)), chances.tolist(), k=_DRAWN_AT_ONCE)
         return list({sibling.item(place): rows.item(place) for place in drawn}.values())
 
-    def _needs(self, rows: Rows, level: Rows, is_site: Mask, probes: Rows, sizes: Rows) -> Floats:
+    def _needs(self, rows: Rows, level: Rows, probes: Rows, sizes: Rows) -> Floats:
         """How much each sibling needs a probe, given one host of each. Every level gets an equal share."""
         records, tuning = self._records, self._tuning
-        # Across the world, only the nearest sites may be wrong as a block, or be this peer's own.
-        rtt_ms, across = unbounded_rtt(records.own_roots(rows)), level == records.depth[SELF]
-        wanted = ~across | (rtt_ms < tuning.largest_site_ms(records.traits.item(SELF, TYPICAL)))
-        sites = np.flatnonzero(across & is_site)
-        wanted[sites[rtt_ms[sites].argsort()[: tuning.nearest_sites]]] = True
+        across, typical_ms = (
+            level == np.count_nonzero(records.sites[SELF]),
+            records.traits.item(SELF, TYPICAL),
+        )
+        # Across the world, only the nearest sites may be this peer's own, unless the world is itself as
+        # small as a site. Scattered hosts are left to the vectors.
+        wanted = ~across | (typical_ms < tuning.largest_site_ms(typical_ms))
+        sites = np.flatnonzero(across & (sizes >= tuning.fewest_site_hosts))
+        rtt_ms = unbounded_rtt(records.own_roots(rows[sites]))
+        nearest = rtt_ms.argsort()[: tuning.nearest_sites]
+        wanted[sites[nearest]] |= (
+            records.reach_ms[rows[sites[nearest]], 0] < tuning.site_share * rtt_ms[nearest]
+        )
         enough = np.maximum(tuning.level_pairs / np.bincount(level)[level], 2)
         needs = (wanted & (probes < np.minimum(enough, sizes))) / (1 + probes) ** 3
         shared: Floats = needs / (np.bincount(level, needs)[level] + 1)

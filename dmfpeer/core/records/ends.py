@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from dmfpeer.core.columns import Rows
 from dmfpeer.core.members.table import Members
 from dmfpeer.core.records.layout import REPORTS
-from dmfpeer.model.sites import NO_SITE, WORLD, Labels
+from dmfpeer.model.sites import Labels
 
 # A row, or an array of rows. Of a pair's two ends either may be an array.
 End = Any
@@ -21,6 +21,7 @@ End = Any
 Each = Any
 # Several of those, of which the first says how much the others are to be believed.
 Ranked = Any
+_NO_LABEL = np.uint32(2**32 - 1)
 
 
 class One:
@@ -43,16 +44,15 @@ class One:
         return listed.index(short_id) if short_id in listed else -1
 
     @staticmethod
-    def find(lists: Labels, row: End, label: Each) -> Each:
-        """The place of the label in the row's list, or -1."""
-        listed = lists[row].tolist()
-        return listed.index(label) if label in listed else -1
-
-    @staticmethod
-    def shared_site(sites: Labels, depth: Rows, a: End, b: End) -> tuple[Each, Each]:
-        """The place, in each host's list, of the innermost site that both are in. That may be the world."""
-        own, others = sites[a].tolist(), sites[b].tolist()
-        return next((place, others.index(label)) for place, label in enumerate(own) if label in others)
+    def match(labels_a: Labels, a: End, labels_b: Labels, b: End) -> tuple[Each, Each]:
+        """The first label in a's list that is also in b's: its place in each, or -1 twice."""
+        others = labels_b[b].tolist()
+        for place, label in enumerate(labels_a[a].tolist()):
+            if not label:
+                break
+            if label in others:
+                return place, others.index(label)
+        return -1, -1
 
     @staticmethod
     def prefer(best: Ranked, where: Each, rival: Callable[..., Ranked], *about: Each) -> Ranked:
@@ -93,23 +93,20 @@ class Many(One):
             rows, found = np.divmod(np.flatnonzero(reports == members.short_ids.item(other)), REPORTS)
             places[rows] = found
             return places[reporter]
-        return Many.find(reports, reporter, members.short_ids[other])
+        match = reports.take(reporter, axis=0) == members.short_ids[other, None]
+        return np.where(match.any(axis=1), match.argmax(axis=1), -1)
 
     @staticmethod
-    def find(lists: Labels, row: End, label: Each) -> Each:
-        pairs, found = _matches(lists.take(row, axis=0), label)
-        places = np.full(len(label), -1)
-        places[pairs] = found
-        return places
-
-    @staticmethod
-    def shared_site(sites: Labels, depth: Rows, a: End, b: End) -> tuple[Each, Each]:
-        own, others, level_b = sites[a], sites.take(b, axis=0), depth[b]
-        level_a, own = np.full(len(b), depth[a]), np.where(own == WORLD, NO_SITE, own)
-        for place in reversed(range(level_a.max(initial=0))):
-            pairs, found = _matches(others, own[..., place])
-            level_a[pairs], level_b[pairs] = place, found
-        return level_a, level_b
+    def match(labels_a: Labels, a: End, labels_b: Labels, b: End) -> tuple[Each, Each]:
+        own, others = labels_a[a], labels_b.take(b, axis=0)
+        places_a, places_b = np.full((2, len(b)), -1)
+        used = own > 0
+        own = np.where(used, own, _NO_LABEL)
+        for place in reversed(range(used.sum(axis=-1).max(initial=0))):
+            equal = others == own[..., place, None]
+            pairs, found = np.divmod(equal.ravel().nonzero()[0], equal.shape[-1])
+            places_a[pairs], places_b[pairs] = place, found
+        return places_a, places_b
 
     @staticmethod
     def prefer(best: Ranked, where: Each, rival: Callable[..., Ranked], *about: Each) -> Ranked:
@@ -124,8 +121,3 @@ class Many(One):
         better = found[0] > best[0, pairs]
         best[:, pairs[better]] = found[:, better]
         return best
-
-
-def _matches(lists: Each, labels: Each) -> tuple[Rows, Rows]:
-    """The pairs whose label is in their list, and its place there. One of either may serve all pairs."""
-    return np.divmod((lists == labels[..., None]).ravel().nonzero()[0], lists.shape[-1])

@@ -8,7 +8,7 @@ import numpy as np
 from dmfpeer.core import limits
 from dmfpeer.core.records.layout import Batch
 from dmfpeer.model.position import MAX_BLOCKS, Position
-from dmfpeer.model.sites import MAX_DEPTH, WORLD
+from dmfpeer.model.sites import MAX_DEPTH
 
 POSITION = np.dtype(
     [
@@ -43,8 +43,7 @@ def check(packed: bytes, records: int) -> None:
     batch = np.frombuffer(packed, POSITION)
     # Read as integers, non-negative floats keep their order, and NaN and negative ones come after them all.
     in_sites, to_blocks = batch["in_sites"].view(np.uint16), batch["to_blocks"].view(np.uint16)
-    used = batch["sites"] != WORLD
-    faults = in_sites > _MOST, to_blocks > _MOST[1:], batch["record"] >= records, used[:, 1:] > used[:, :-1]
+    faults = in_sites > _MOST, to_blocks > _MOST[1:], batch["record"] >= records
     if any(map(np.count_nonzero, faults)):
         raise ValueError("a position is out of range")
 

@@ -8,7 +8,7 @@ import math
 
 from dmfpeer.core.records.ends import Each, End, One, Ranked
 from dmfpeer.core.records.table import Records
-from dmfpeer.model.vectors import predicted_rtt, rtt_interval
+from dmfpeer.model.vectors import FLOOR_SHARE, rtt_interval
 
 
 def predict(
@@ -24,7 +24,8 @@ def predict(
     widths = width_a * width_b
     trained = widths > 0
     root = ops.where(trained, ops.dot(records.vectors, b, records.mirror(records.vectors[a])), math.nan)
-    rtt_ms = low_ms = high_ms = predicted_rtt(root, ops.larger(nearest_a, nearest_b))
+    floor_ms = FLOOR_SHARE * ops.larger(nearest_a, nearest_b) + 1e-6
+    rtt_ms = low_ms = high_ms = ops.larger(root * abs(root), floor_ms)
     if interval:
         low_ms, high_ms = rtt_interval(root, rtt_ms, typical_a * typical_b, widths)
 
@@ -38,13 +39,15 @@ def predict(
         width = at(records.to_blocks, a, block, 1)
         return _around(1 + 1 / (1 + width), rtt_ms, width)
 
-    level_a, level_b = ops.shared_site(records.sites, records.depth, a, b)
     best: Ranked = 0 * widths, rtt_ms, low_ms, high_ms
-    best = ops.prefer(best, trained & (level_a < at(records.depth, a)), in_site, a, b, level_a, level_b)
-    for near, far, inner in ((a, b, level_b - 1), (b, a, level_a - 1)):
-        block = ops.find(records.blocks, near, at(records.sites, far, inner))
-        best = ops.prefer(best, trained & (block >= 0), in_block, near, far, block, inner)
-    return best[1], best[2], best[3]
+    level_a, level_b = ops.match(records.sites, a, records.sites, b)
+    best = ops.prefer(best, trained & (level_a >= 0), in_site, a, b, level_a, level_b)
+    block, level_b = ops.match(records.blocks, a, records.sites, b)
+    best = ops.prefer(best, trained & (block >= 0), in_block, a, b, block, level_b)
+    level_a, block = ops.match(records.sites, a, records.blocks, b)
+    best = ops.prefer(best, trained & (block >= 0), in_block, b, a, block, level_a)
+    rtt_ms = ops.larger(best[1], floor_ms)
+    return rtt_ms, best[2], ops.larger(best[3], rtt_ms)
 
 
 def _around(rank: Each, rtt_ms: Each, width: Each) -> Ranked:

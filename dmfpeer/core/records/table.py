@@ -10,7 +10,7 @@ from dmfpeer.core.records import layout, positions
 from dmfpeer.core.records.ends import Each, End, Many, One
 from dmfpeer.core.wire import Note
 from dmfpeer.model.position import MAX_BLOCKS, Position
-from dmfpeer.model.sites import MAX_DEPTH, NO_SITE, WORLD
+from dmfpeer.model.sites import MAX_DEPTH
 from dmfpeer.model.vectors import MIRROR, SIZE, Vectors, directions
 
 
@@ -25,11 +25,10 @@ class Records(Table):
     published_at = column(NEVER, np.float64)
     steady_since = column(NEVER, np.float64)  # measurements of the host from before this are void
     packed_position = column([0] * positions.POSITION.itemsize, np.uint8)
-    # A member's sites, innermost first, then the world. This peer's own are its latest, like its vectors.
-    depth = column(0, np.intp)
-    sites = column([WORLD] * (MAX_DEPTH + 1), np.uint32)
-    in_sites = column([[0] * 3] * (MAX_DEPTH + 1), np.float32)
-    blocks = column([NO_SITE] * MAX_BLOCKS, np.uint32)
+    # A member's sites, innermost first; 0 for unused. This peer's own are its latest, like its vectors.
+    sites = column([0] * MAX_DEPTH, np.uint32)
+    in_sites = column([[0] * 3] * MAX_DEPTH, np.float32)
+    blocks = column([0] * MAX_BLOCKS, np.uint32)
     to_blocks = column([[0] * 2] * MAX_BLOCKS, np.float16)
 
     def __init__(self, context: Context) -> None:
@@ -58,11 +57,18 @@ class Records(Table):
         """The predicted root of this peer's RTT to each of these hosts."""
         return self.vectors.take(rows, axis=0) @ self.mirror(self.vectors[SELF])
 
+    def levels(self, rows: Rows) -> tuple[Rows, Rows]:
+        """The innermost site that each host shares with this peer: its place in this peer's list, and in the
+        host's. Where they share none, the places are the lengths of the lists."""
+        own, theirs = Many.match(self.sites, SELF, self.sites, rows)
+        depths = np.count_nonzero(self.sites.take(rows, axis=0), axis=1)
+        return np.where(own < 0, np.count_nonzero(self.sites[SELF]), own), np.where(own < 0, depths, theirs)
+
     def in_own_sites(self) -> Mask:
         """The hosts that share a site with this peer."""
         shared = np.zeros(len(self.sites), np.bool_)
-        for label in self.sites[SELF, : self.depth[SELF]]:
-            shared[np.flatnonzero(self.sites == label) // (MAX_DEPTH + 1)] = True
+        for label in filter(None, self.sites[SELF].tolist()):
+            shared[(self.sites.ravel() == label).nonzero()[0] // MAX_DEPTH] = True
         return shared
 
     def void(self, a: End, b: End, at: Each, ops: type[One] = Many) -> Each:
@@ -110,10 +116,8 @@ class Records(Table):
         return batch.tobytes(), notes, located[has_one].tobytes()
 
     def use_positions(self, rows: Rows, located: layout.Batch) -> None:
-        labels = located["sites"]
-        self.sites[rows, :MAX_DEPTH], self.in_sites[rows, :MAX_DEPTH] = labels, located["in_sites"]
-        self.depth[rows] = self.sites[rows].argmin(axis=1)
-        self.blocks[rows], self.to_blocks[rows] = np.maximum(located["blocks"], NO_SITE), located["to_blocks"]
+        self.sites[rows], self.in_sites[rows] = located["sites"], located["in_sites"]
+        self.blocks[rows], self.to_blocks[rows] = located["blocks"], located["to_blocks"]
 
     def use_own(self, vectors: Vectors) -> None:
         self.vectors[SELF] = vectors

@@ -51,6 +51,7 @@ class Pairs(NamedTuple):
     their_level: NDArray[np.intp]  # the same in the other end's list
     labels: Labels  # (m, MAX_DEPTH): the other end's sites
     heights_ms: Floats  # and its heights in them
+    all_pairs: list[int]  # at each level, measured or not
 
 
 def improve_position(old: Position, sites: list[Site], pairs: Pairs, tuning: Tuning) -> Position:
@@ -73,7 +74,9 @@ def improve_position(old: Position, sites: list[Site], pairs: Pairs, tuning: Tun
     for block in blocks:
         plain &= (pairs.labels != block.label).all(axis=1)
     levels = (
-        Level(*site, height_ms, _width(errors[plain & (pairs.level == depth)], tuning))
+        Level(
+            *site, height_ms, _width(errors[plain & (pairs.level == depth)], pairs.all_pairs[depth], tuning)
+        )
         for depth, (site, height_ms) in enumerate(zip(sites, heights_ms, strict=True))
     )
     return Position(tuple(levels), blocks)
@@ -103,12 +106,13 @@ def _height(rtt_ms: Floats, heights_ms: Floats, tuning: Tuning) -> float:
     return max(float(own_ms @ weights / weights.sum()), 0)
 
 
-def _width(errors: Floats, tuning: Tuning) -> float:
-    if not len(errors):
+def _width(errors: Floats, all_pairs: int, tuning: Tuning) -> float:
+    if not (count := len(errors)):
         return 1.0
-    # A small site has all its pairs measured, so this is a share of those, with no allowance for others.
-    seen = np.interp(0.9 * len(errors) - 1.25, np.arange(len(errors)), np.sort(np.abs(errors)))
-    return float(np.hypot(seen, tuning.lone_width / len(errors) ** 2))
+    seen = np.interp(0.9 * count - 1.25, np.arange(count), np.sort(np.abs(errors)))
+    # That holds nine in ten of the measured pairs. Others need more room, the fewer those are.
+    seen *= 1 + 4 * max(1 / count - 1 / max(all_pairs, 1), 0)
+    return float(np.hypot(seen, tuning.lone_width / count**2))
 
 
 def _blocks(pairs: Pairs, errors: Floats, tuning: Tuning) -> tuple[Block, ...]:

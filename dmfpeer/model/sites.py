@@ -74,19 +74,19 @@ def _evened(rtt_ms: Floats, nearest_ms: Floats) -> Floats:
 
 
 def _claims(held: list[Site], around: Surroundings, apart_ms: Floats, tuning: Tuning) -> dict[int, float]:
-    """The labels whose carriers mostly count this host in, each with an RTT that its site must include."""
+    """The labels that this host holds or may take, each with an RTT that its site must include."""
     hosts, depths = around.labels.nonzero()
     labels, reach_ms = around.labels[hosts, depths], around.reach_ms[hosts, depths]
     counts_in = around.rtt_ms[hosts] <= tuning.kept_gap * reach_ms
     claims = {site.label: site.reach_ms / tuning.kept_gap for site in held}
-    for label in {*labels[counts_in].tolist(), *claims}:
-        carriers = labels == label
-        voters = carriers & counts_in
-        if 2 * (votes := np.count_nonzero(voters)) > np.count_nonzero(carriers):
-            usual_ms = np.sort(reach_ms[voters])[votes // 2] / tuning.kept_gap
-            claims[label] = float(max(apart_ms[hosts[voters]].max(), usual_ms))
-        elif carriers.any():
-            claims.pop(label, None)
+    for label in sorted({*labels[counts_in].tolist(), *claims}):
+        carriers = (labels == label).nonzero()[0]
+        voters, count = carriers[counts_in[carriers]], len(carriers)
+        if count and (label in claims or 2 * len(voters) > count):
+            # A few carriers that have moved away leave the site. If many have, it stretches.
+            most_ms = np.sort(apart_ms[hosts[carriers]])[max(count - 2 - count // 6, 0)]
+            usual_ms = np.sort(reach_ms[carriers])[count // 2] / tuning.kept_gap
+            claims[label] = float(max(most_ms, usual_ms, apart_ms[hosts[voters]].max(initial=0)))
     return claims
 
 

@@ -69,4 +69,5 @@ class Locator:
             their_level=theirs,
             labels=records.sites.take(rows, axis=0),
             heights_ms=records.height_ms[rows].astype(np.float64),
+            all_pairs=np.diff([1, *map(self._size, filter(None, records.sites[SELF].tolist()))]).tolist(),
         )

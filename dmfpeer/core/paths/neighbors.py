@@ -84,6 +84,8 @@ class Neighbors:
             row = self._outdated()
         if row is None and tick % 4:
             row = self._sibling()
+        if row is None and tick % 4 == 1:
+            row = self._overdue_in_site()
         while row is None and len(self.rows):
             row = self._longest_unprobed(self.rows)
             if not self._usable(row):
@@ -124,6 +126,14 @@ class Neighbors:
             if np.count_nonzero(levels == levels[-1]) <= min(self._tuning.level_pairs, self._places / 8):
                 self.adopt(row)
         return row
+
+    def _overdue_in_site(self) -> int | None:
+        """One sample is not enough where a host's own jitter is as large as the RTT."""
+        paths = self._paths
+        measured = self._records.in_own_sites() & (paths.measured_at > NEVER)
+        rows = np.flatnonzero(measured & self._members.callable & ~paths.cut)
+        row = self._longest_unprobed(np.append(rows, self.rows)) if len(rows) else None
+        return row if row in rows else None
 
     def _is_full(self) -> bool:
         return len(self.rows) + self._forfeited >= self._places

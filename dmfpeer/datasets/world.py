@@ -5,6 +5,8 @@ circle; a detour where two providers do not peer nearby; each host's access dela
 pair. The detours give the triangle violations that real matrices have. No value here was measured.
 """
 
+from collections.abc import Callable, Sequence
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -51,26 +53,40 @@ BLOCK_ROWS = 256  # keeps temporary arrays small beside the matrix
 
 def synthetic_world(hosts: int, seed: int = 0) -> LatencyMatrix:
     """One symmetric frame for `hosts` hosts named `fra-1`, `fra-2`, `iad-1` and so on."""
-    if not 2 <= hosts <= MAX_HOSTS:
-        raise InputError(f"the synthetic world holds 2 to {MAX_HOSTS} hosts, not {hosts}")
+    check_hosts(hosts)
     rng = np.random.default_rng(seed)
-    site_ms = _between_sites(_backbone(rng), rng)
+    site_ms = provider_rtts_ms(rng)
     cities = min(len(CITIES), max(2, -(-hosts // HOSTS_PER_CITY)))
     number, city = np.divmod(np.arange(hosts), cities)
     site = city * PROVIDERS + rng.integers(PROVIDERS, size=hosts)
     access_ms = ACCESS_MEDIAN_MS * rng.lognormal(0, ACCESS_SIGMA, hosts)
 
-    rtt_ms = np.empty((hosts, hosts))
-    for start in range(0, hosts, BLOCK_ROWS):
+    def between(rows: slice, columns: slice) -> NDArray[np.float64]:
+        block = site_ms[np.ix_(site[rows], site[columns])] + access_ms[rows, None] + access_ms[columns]
+        return block * rng.lognormal(0, PAIR_NOISE_SIGMA, block.shape)
+
+    names = [f"{CITIES[c][0]}-{n + 1}" for c, n in zip(city, number, strict=True)]
+    return symmetric_matrix(names, between)
+
+
+def check_hosts(hosts: int) -> None:
+    if not 2 <= hosts <= MAX_HOSTS:
+        raise InputError(f"the synthetic world holds 2 to {MAX_HOSTS} hosts, not {hosts}")
+
+
+def symmetric_matrix(
+    names: Sequence[str], between: Callable[[slice, slice], NDArray[np.float64]]
+) -> LatencyMatrix:
+    """`between` gives the RTTs of some rows and columns. Only those above the diagonal count."""
+    rtt_ms = np.empty((len(names), len(names)))
+    for start in range(0, len(names), BLOCK_ROWS):
         rows = slice(start, start + BLOCK_ROWS)
-        block = site_ms[np.ix_(site[rows], site[start:])] + access_ms[rows, None] + access_ms[start:]
-        block *= rng.lognormal(0, PAIR_NOISE_SIGMA, block.shape)
+        block = between(rows, slice(start, None))
         upper = np.triu(block[:, : len(block)], 1)
         block[:, : len(block)] = upper + upper.T
         rtt_ms[rows, start:] = block
         rtt_ms[start:, rows] = block.T
-    names = tuple(f"{CITIES[c][0]}-{n + 1}" for c, n in zip(city, number, strict=True))
-    return LatencyMatrix(names, rtt_ms[None])
+    return LatencyMatrix(tuple(names), rtt_ms[None])
 
 
 def _backbone(rng: np.random.Generator) -> NDArray[np.float64]:
@@ -93,8 +109,9 @@ def _backbone(rng: np.random.Generator) -> NDArray[np.float64]:
     return rtt_ms
 
 
-def _between_sites(city_ms: NDArray[np.float64], rng: np.random.Generator) -> NDArray[np.float64]:
-    """The RTT between sites, a site being one provider in one city."""
+def provider_rtts_ms(rng: np.random.Generator) -> NDArray[np.float64]:
+    """The RTT between sites, a site being one provider in one city: `city * PROVIDERS + provider`."""
+    city_ms = _backbone(rng)
     region = np.array([city[3] for city in CITIES])
     one_way = np.empty((len(CITIES), PROVIDERS, len(CITIES), PROVIDERS))
     one_way[:] = city_ms[:, None, :, None] / 2

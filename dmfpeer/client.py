@@ -61,6 +61,27 @@ class Matrix(TypedDict):
     rtt_ms: list[list[float | None]]
     sources: list[str]  # a string a row, a letter a cell: m, p, s, u (unreachable) or ? (unknown)
     predicted_ms: NotRequired[list[list[float | None]]]
+    by: NotRequired[str]
+    sizes: NotRequired[list[int]]  # the hosts in each group
+
+
+class Site(TypedDict):
+    name: str
+    parent: str | None
+    tags: dict[str, str]
+    hosts: list[str]
+
+
+class Misplaced(TypedDict):
+    name: str
+    tag: str
+    expected: str
+    site: str
+
+
+class Sites(TypedDict):
+    sites: list[Site]
+    misplaced: list[Misplaced]
 
 
 class Candidate(Host):
@@ -96,7 +117,10 @@ class ApiError(DmfpeerError):
 
 
 class Client:
-    """Keeps one connection open, so use one client a thread. A host of None is the daemon that is asked."""
+    """Keeps one connection open, so use one client a thread. A host of None is the daemon that is asked.
+
+    "KEY=VALUE", or the name of a site, may stand in place of a host.
+    """
 
     def __init__(self, api: str = DEFAULT_API, timeout_s: float = 10.0) -> None:
         """`api` is HOST, HOST:PORT or a URL."""
@@ -134,9 +158,19 @@ class Client:
     ) -> Nearest:
         return cast(Nearest, self._ask("/v1/nearest", {"from": origin, "limit": limit, "tag": _filter(tags)}))
 
-    def matrix(self, tags: Tags | None = None, predicted: bool = False) -> Matrix:
-        query = {"tag": _filter(tags), "predicted": "true" if predicted else None}
+    def matrix(
+        self,
+        tags: Tags | None = None,
+        predicted: bool = False,
+        by: str | None = None,
+        site: str | None = None,
+    ) -> Matrix:
+        """`by` is a tag's key, or "site". `site` keeps to the hosts of one site."""
+        query = {"tag": _filter(tags), "predicted": "true" if predicted else None, "by": by, "site": site}
         return cast(Matrix, self._ask("/v1/matrix", query))
+
+    def sites(self) -> Sites:
+        return cast(Sites, self._ask("/v1/sites", {}))
 
     def place(
         self,

@@ -22,6 +22,8 @@ COMMANDS = {
     "nearest": "queries",
     "place": "queries",
     "detour": "queries",
+    "matrix": "queries",
+    "sites": "queries",
     "peers": "queries",
     "status": "queries",
     "testbed": "testbed",

@@ -16,6 +16,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 # A press of Tab must not hang on a daemon that is stuck.
 COMPLETION_TIMEOUT_S = 1.0
+# Of each site. The JSON has them all.
+LISTED_HOSTS = 4
 
 
 def _query_options(command: F) -> F:
@@ -41,9 +43,11 @@ def _parse_tags(_context: click.Context, _option: click.Parameter, items: tuple[
 def _complete_host(context: click.Context, _parameter: click.Parameter, start: str) -> list[str]:
     api = context.params.get("api") or os.environ.get("DMFPEER_API") or DEFAULT_API
     try:
-        names = [peer["name"] for peer in Client(api, COMPLETION_TIMEOUT_S).peers()]
+        members = Client(api, COMPLETION_TIMEOUT_S).peers()
     except DmfpeerError:
         return []
+    tags = sorted({f"{key}={value}" for member in members for key, value in member["tags"].items()})
+    names = [member["name"] for member in members] + tags
     return [name for name in names if name.casefold().startswith(start.casefold())]
 
 
@@ -58,7 +62,7 @@ _pair_argument = click.argument("hosts", metavar="[FROM] TO", nargs=-1, shell_co
 @_pair_argument
 @_query_options
 def rtt(hosts: tuple[str, ...], api: str, as_json: bool) -> None:
-    """Show the RTT between two hosts.
+    """Show the RTT between two hosts, or groups such as region=eu.
 
     FROM defaults to the daemon that is asked. The exit status is 1 if the pair is unreachable or unknown.
     """
@@ -118,7 +122,10 @@ def place(
     api: str,
     as_json: bool,
 ) -> None:
-    """Rank hosts to serve a set of clients."""
+    """Rank hosts to serve a set of clients.
+
+    A CLIENT is a host, or KEY=VALUE for every live member with that tag.
+    """
     if not clients + clients_option:
         raise click.UsageError("Name at least one client.")
     answer = Client(api).place(clients + clients_option, objective, limit, tags)
@@ -149,6 +156,55 @@ def detour(hosts: tuple[str, ...], limit: int | None, tags: dict[str, str], api:
         [(r["name"], _ms(r["rtt_ms"]), _ms(direct_ms and direct_ms - r["rtt_ms"])) for r in answer["relays"]],
         "No relay is likely to be faster.",
     )
+
+
+@click.command()
+@click.option("--by", metavar="KEY", help="Group the hosts by this tag, or by measured site with 'site'.")
+@click.option("--site", metavar="NAME", help="Only the hosts of this site.")
+@_tag_option
+@_query_options
+def matrix(by: str | None, site: str | None, tags: dict[str, str], api: str, as_json: bool) -> None:
+    """Show the RTTs between all hosts, or between groups."""
+    answer = Client(api).matrix(tags, by=by, site=site)
+    if as_json:
+        return _print_json(answer)
+    names = [name.removeprefix(f"{by.removesuffix('=')}=") if by else name for name in answer["names"]]
+    rows = [
+        (
+            name,
+            *(_NO_RTT.get(source) or _ms(ms).removesuffix(" ms") for ms, source in zip(*cells, strict=True)),
+        )
+        for name, *cells in zip(names, answer["rtt_ms"], answer["sources"], strict=True)
+    ]
+    if rows:
+        click.echo(table([("RTT (ms)", *names), *rows], range(1, len(names) + 1)))
+    else:
+        click.echo("No live host matches.", err=True)
+
+
+@click.command()
+@_query_options
+def sites(api: str, as_json: bool) -> None:
+    """List the nested sites that measurement shows."""
+    answer = Client(api).sites()
+    if as_json:
+        return _print_json(answer)
+    indents: dict[str | None, str] = {None: ""}
+    rows = []
+    for site in answer["sites"]:
+        indent, hosts = indents[site["parent"]], site["hosts"]
+        indents[site["name"]] = indent + "  "
+        some = ", ".join(hosts[:LISTED_HOSTS]) + (", ..." if len(hosts) > LISTED_HOSTS else "")
+        rows.append((indent + site["name"], str(len(hosts)), some))
+    _print_table(
+        ("SITE", "SIZE", "HOSTS"), rows, "No site is known: no hosts stand out as near each other yet."
+    )
+    for host in answer["misplaced"]:
+        click.echo(
+            printable(
+                f"{host['name']} has the tag {host['tag']}, but is among hosts with {host['expected']}."
+            )
+        )
 
 
 @click.command()
@@ -209,6 +265,7 @@ _CLOCKS = {
     "kernel": "kernel timestamps",
     "user": "user space (this kernel gives no packet timestamps, so a busy host lengthens RTTs)",
 }
+_NO_RTT = {"s": "-", "u": "unreachable", "?": "?"}
 _ESTIMATE_COLUMNS = ("RTT", "SOURCE", "90% INTERVAL", "AGE")
 
 
@@ -263,7 +320,7 @@ def _print_json(answer: object) -> None:
 def _print_table(header: Sequence[str], rows: Iterable[Sequence[str]], if_empty: str = "") -> None:
     body = list(rows)
     if body:
-        numeric = {n for n, title in enumerate(header) if title.endswith(("RTT", "SAVES", "AGE"))}
+        numeric = {n for n, title in enumerate(header) if title.endswith(("RTT", "SAVES", "AGE", "SIZE"))}
         click.echo(table([header, *body], numeric))
     else:
         click.echo(printable(if_empty), err=True)

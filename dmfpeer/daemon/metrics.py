@@ -13,7 +13,8 @@ from dmfpeer.core import wire
 from dmfpeer.core.columns import SELF
 from dmfpeer.core.events import Event, Scored
 from dmfpeer.core.query.estimator import MEASURED
-from dmfpeer.core.query.gauges import Gauged
+from dmfpeer.core.query.gauges import Gauged, gauged_sites, gauged_tags
+from dmfpeer.core.query.groups import Groups, of_host
 from dmfpeer.core.query.view import View
 from dmfpeer.daemon import clock
 from dmfpeer.daemon.counters import Counters
@@ -22,6 +23,8 @@ from dmfpeer.model.vectors import MODEL_ID
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 ERROR_BUCKETS = (0.005, 0.01, 0.02, 0.03, 0.05, 0.075, 0.1, 0.15, 0.2, 0.3, 0.5, 1, 2, 5)
+# For each peer that may have series. By default that is 256: 60 regions with three zones each.
+TAGS_A_PEER = 4
 
 
 class Metrics(Collector):
@@ -33,6 +36,7 @@ class Metrics(Collector):
         self._counters = counters
         self._health = health
         self._missing = Missing()
+        self._most_peers = most_peers
         self._gauged = Gauged(view, most_peers)
         self._registry = CollectorRegistry()
         self._errors = Histogram(
@@ -55,6 +59,7 @@ class Metrics(Collector):
 
     def collect(self) -> Iterator[Metric]:
         yield from self._peer_gauges()
+        yield from self._group_gauges()
         yield from self._totals()
 
         members = GaugeMetricFamily("dmfpeer_members", "Hosts known, this one included.", labels=["state"])
@@ -91,6 +96,22 @@ class Metrics(Collector):
             for peer, value in dict(zip(names, values.tolist(), strict=True)).items():
                 if math.isfinite(value):
                     family.add_metric([peer], value)
+            yield family
+
+    def _group_gauges(self) -> Iterator[Metric]:
+        view, most = self._view, self._most_peers
+        for name, whom, labels, groups in (
+            ("group", "the members with a tag", ["key", "value"], gauged_tags(view, TAGS_A_PEER * most)),
+            ("site", "the members of a site", ["site"], gauged_sites(view, most)),
+        ):
+            family = GaugeMetricFamily(
+                f"dmfpeer_{name}_rtt_seconds", f"The median RTT to {whom}.", labels=labels
+            )
+            table = Groups(view, [of_host(view, SELF), *groups])
+            found = table.distances(0, np.arange(len(groups)) + 1, clock.now())
+            for group, rtt_ms in zip(groups, found.rtt_ms.tolist(), strict=True):
+                if rtt_ms > 0:  # a group of this host alone has no RTT to show
+                    family.add_metric(group.name.split("=", len(labels) - 1), rtt_ms / 1000)
             yield family
 
     def _totals(self) -> Iterator[Metric]:

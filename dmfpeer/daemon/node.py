@@ -16,6 +16,7 @@ from dmfpeer import __version__
 from dmfpeer.core.columns import SELF
 from dmfpeer.core.orders import Probe
 from dmfpeer.core.peer import Peer
+from dmfpeer.core.query.tag_check import TagCheck
 from dmfpeer.daemon import clock
 from dmfpeer.daemon.address import Address, family_of, unzoned
 from dmfpeer.daemon.counters import Counters
@@ -80,6 +81,7 @@ class Node:
         source = "" if listening.wildcard else listening.host
         self._peer = self._new_peer(Address(source, listening.port), metrics_address)
         self.view = self._peer.view
+        self._tag_check = TagCheck(self.view)
         self.metrics = Metrics(self.view, self.counters, settings.metrics_peers, self.health)
 
         remotes = [*settings.join, *filter(None, [settings.advertise])]
@@ -110,6 +112,7 @@ class Node:
         for call in orders.calls:
             self._supervisor.spawn("exchange", self._client.exchange(call))
         self.metrics.take(orders.events)
+        self._tag_check.tick()
         self._save_if_due()
         if next(self._ticks) % TRIM_EVERY_TICKS == 0:
             release_free_memory()
@@ -131,7 +134,7 @@ class Node:
 
     def problems(self) -> list[str]:
         found = self.view.status.problems()
-        for part in (self._resolver, self._prober, self._state):
+        for part in (self._resolver, self._prober, self._state, self._tag_check):
             found += part.problems()
         if self._failed_probes >= FAILED_PROBES_TO_REPORT and not self.view.status.alone:
             found.append("no probe of a member succeeds; allow ICMP echo, or UDP on the peer port, both ways")

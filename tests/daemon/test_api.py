@@ -43,7 +43,7 @@ def test_nearest_is_sorted_limited_and_filtered(trio):
     assert len(a.ask("nearest", limit=1)["peers"]) == 1
     (peer,) = a.ask("nearest", tags={"role": "db", "zone": "1"})["peers"]
     assert (peer["name"], peer["address"]) == ("Bee", trio[1].address)
-    assert a.ask("nearest", tags={"role": "none"})["peers"] == []
+    assert a.ask("nearest", tags={"role": "web"})["peers"] == []
     assert [peer["name"] for peer in a.ask("peers", {"note": '<b> "x" \\ y'})] == ["c"]
 
 
@@ -53,7 +53,11 @@ def test_the_matrix_as_json_and_as_csv_that_the_reader_takes(trio, tmp_path):
     matrix = a.ask("matrix", predicted=True)
     assert matrix["names"] == ["a", "Bee", "c"]
     assert np.shape(matrix["rtt_ms"]) == np.shape(matrix["predicted_ms"]) == (3, 3)
-    assert a.ask("matrix", {"role": "none"}) == {"names": [], "rtt_ms": [], "sources": []}
+    assert a.ask("matrix", {"role": "web", "note": '<b> "x" \\ y'}) == {
+        "names": [],
+        "rtt_ms": [],
+        "sources": [],
+    }
     for target, headers in (("/v1/matrix?format=csv", {}), ("/v1/matrix", {"Accept": "text/csv"})):
         (tmp_path / "matrix.csv").write_bytes(a.http(target, headers=headers)[2])
         read = read_matrix(tmp_path / "matrix.csv")
@@ -72,6 +76,31 @@ def test_place_and_detour(trio):
     assert (detour["from"], detour["to"], detour["direct_source"]) == ("a", "c", "measured")
 
 
+def test_a_tag_stands_for_its_hosts_in_every_query(trio):
+    a = trio[0]
+    until(lambda: a.ask("matrix", by="role")["sources"] == ["mm", "ms"])
+    matrix = a.ask("matrix", by="role")
+    assert (matrix["names"], matrix["sizes"]) == (["role=db", "role=web"], [2, 1])
+    assert a.http("/v1/matrix?by=role&format=csv")[2].startswith(b"rtt_ms,role=db,role=web\nrole=db,0.")
+    assert sum(a.ask("matrix", by="site")["sizes"]) == 3
+    answer = a.ask("distance", None, "role=db")
+    assert (answer["from"], answer["to"], answer["source"]) == ("a", "role=db", "measured")
+    assert 0 < answer["low_ms"] <= answer["rtt_ms"] <= answer["high_ms"] < 50
+    batch = a.ask("distances", [("role=web", "A"), ("bee", "c"), ("zone=1", "role=db")])
+    assert [(each["to"], each["source"]) for each in batch] == [
+        ("a", "self"),
+        ("c", "measured"),
+        ("role=db", "measured"),
+    ]
+    assert [peer["name"] for peer in a.ask("nearest", "zone=1")["peers"]] == ["c"]
+    assert a.ask("nearest", "role=db", tags={"role": "db"})["peers"] == []
+    placed = a.ask("place", ["role=db,c"], limit=1)
+    assert placed["clients"] == ["role=db", "c"]
+    assert placed["candidates"][0]["name"] in ("Bee", "c")
+    assert a.ask("detour", "role=web", "role=db")["to"] in ("Bee", "c")
+    assert 0 < a.metric("group_rtt_seconds", key="note", value='<b> "x" \\ y') < 0.05
+
+
 @pytest.mark.parametrize(
     ("target", "status", "words"),
     [
@@ -84,6 +113,12 @@ def test_place_and_detour(trio):
         ("/v1/distance?from=a", 400, "'to' is required"),
         ("/v1/distance?to=a&to=c", 400, "twice"),
         ("/v1/distance?to=%ff%00", 404, "no member"),
+        ("/v1/nearest?tag=role=dbs", 404, "did you mean 'role=db'"),
+        ("/v1/peers?tag=Role=db", 404, "did you mean 'role=db'"),
+        ("/v1/distance?to=zone=web", 404, "did you mean 'role=web'"),
+        ("/v1/place?clients=a,role=none", 404, "known are 'role=db', 'role=web'"),
+        ("/v1/matrix?by=zones", 404, "did you mean 'zone'"),
+        ("/v1/matrix?site=nowhere", 404, "no site is called 'nowhere'"),
         ("/v1/place", 400, "'clients' is required"),
         ("/v1/place?clients=a,nobody", 404, "nobody"),
         ("/v1/place?clients=a&objective=best", 400, "mean, max, quorum"),
@@ -196,9 +231,11 @@ def test_names_stay_text_in_metrics_and_csv(mesh):
         pytest.skip("needs promtool")
     name = '=1+1,"é"\\'
     a = mesh.start("a", "--api-host=A.example.com")
-    mesh.start(name, join=a)
+    mesh.start(name, f"--tag=-{name}", join=a)
     until(lambda: a.metric("measured_rtt_seconds", peer=name))
     subprocess.run(["promtool", "check", "metrics"], input=a.http("/metrics")[2], check=True)
     header = a.http("/v1/matrix?format=csv", headers={"Host": "a.example.com"})[2].decode().splitlines()[0]
     assert header == 'rtt_ms,"\'=1+1,""é""\\",a'
+    assert a.metric("group_rtt_seconds", key="-", value=name[1:])
+    assert a.http("/v1/matrix?format=csv&by=-")[2].startswith(b"rtt_ms,\"'-=1+1")
     assert a.ask("place", [name])["clients"] == [name]

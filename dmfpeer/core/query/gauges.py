@@ -1,9 +1,10 @@
-"""The hosts that get metric series of their own: all, or a choice that holds still."""
+"""The hosts and groups that get metric series of their own: all, or a choice that holds still."""
 
 import numpy as np
 
 from dmfpeer.core.columns import SELF, Rows
 from dmfpeer.core.members.cards import TARGET
+from dmfpeer.core.query.groups import Group, by_tag
 from dmfpeer.core.query.view import View
 
 
@@ -26,3 +27,21 @@ class Gauged:
         # Targets were asked for by name, so they come before the members that only fill places.
         rest = view.hosts([TARGET]).tolist() + rows[view.ids(rows).argsort()[: self._limit]].tolist()
         return np.array(list(dict.fromkeys(self._near + rest))[: self._limit], np.intp)
+
+
+def gauged_tags(view: View, limit: int) -> list[Group]:
+    """Every value of a key, or none. Keys with few values go first: regions, then zones, then racks."""
+    live, chosen = view.select({}), list[Group]()
+    for key in sorted(view.tags.common_keys(), key=lambda key: (len(view.tags.carriers(key)), key)):
+        if len(chosen) + len(view.tags.carriers(key)) <= limit:
+            chosen += by_tag(view, key, live)
+    return chosen
+
+
+def gauged_sites(view: View, limit: int) -> list[Group]:
+    """Whole levels, from the outermost inward. If even that is too many, its largest sites."""
+    level, chosen = view.sites().fleet.inner, list[Group]()
+    while level and (not chosen or len(chosen) + len(level) <= limit):
+        chosen += [Group(site.name, site.rows) for site in sorted(level, key=lambda site: -len(site.rows))]
+        level = [inner for site in level for inner in site.inner]
+    return chosen[:limit]

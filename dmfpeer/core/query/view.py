@@ -4,26 +4,39 @@ import contextlib
 import ipaddress
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dmfpeer.core.columns import Mask, Rows
-from dmfpeer.core.members.cards import ALIVE, FREE, TARGET, Card, member_id, target_id
+from dmfpeer.core.columns import Rows
+from dmfpeer.core.members.cards import ALIVE, FREE, SUSPECT, TARGET, Card, member_id, target_id
 from dmfpeer.core.parts import Parts
 from dmfpeer.core.query.estimator import Answer, Estimator
+from dmfpeer.core.query.naming import Misplaced, name_sites
 from dmfpeer.core.query.notes import NoteIndex
+from dmfpeer.core.query.sites import Site, site_tree
 from dmfpeer.core.query.status import Status
+from dmfpeer.core.query.tags import Tags, Unknown, hint
 from dmfpeer.core.records.ends import Many, One
 from dmfpeer.model.vectors import Floats
 
-MAX_REMEMBERED_TAGS = 256
 # The intervals of this many pairs take as long as a further call of the estimator.
 MANY_ROWS = 3000
 
 
-class UnknownHost(LookupError):
-    """No member or target has this name or address. The message says so, for the user."""
+class UnknownHost(Unknown):
+    code = "unknown_host"
+
+
+class UnknownSite(Unknown):
+    code = "unknown_site"
+
+
+class Sites(NamedTuple):
+    fleet: Site
+    by_name: dict[str, Site]
+    misplaced: list[Misplaced]
 
 
 class View:
@@ -31,12 +44,14 @@ class View:
         self.config = parts.context.config
         self.status = Status(parts)
         self.generation = 0  # rises at each tick, and when a member or a cut changes
-        self._members = parts.members
+        self.tags = Tags(parts.members)
+        self._members, self._records = parts.members, parts.records
         self._notes = NoteIndex(parts.members, parts.records)
         self.distance = Estimator(One, parts, self._notes).estimate
         self._estimate_many = Estimator(Many, parts, self._notes).estimate
         self._resolved: dict[str, int] = {}
-        self._tagged: dict[tuple[str, str], Mask] = {}
+        self._sites: Sites | None = None
+        self._labels = parts.records.sites.copy()  # those that `_sites` was made from
 
     @property
     def cards(self) -> Sequence[Card]:
@@ -50,19 +65,27 @@ class View:
         return np.flatnonzero(np.isin(self._members.state, states))
 
     def select(self, tags: Mapping[str, str], *, targets: bool = False) -> Rows:
-        """The live members that have all of these tags. Targets have no tags."""
+        """The live members that have all of these tags. Targets have no tags. Raises UnknownTag."""
         members = self._members
         chosen = members.state == ALIVE
         if targets and not tags:
             chosen |= members.state == TARGET
-        for key, value in tags.items():
-            tagged = self._tagged.get((key, value))
-            if tagged is None or len(tagged) != len(chosen):
-                tagged = np.array([card.tags.get(key) == value for card in members.cards])
-                if len(self._tagged) < MAX_REMEMBERED_TAGS:
-                    self._tagged[key, value] = tagged
-            chosen &= tagged
-        return np.flatnonzero(chosen)
+        return np.flatnonzero(chosen & self.tags.having(tags) if tags else chosen)
+
+    def sites(self) -> Sites:
+        """A suspect keeps its place, so that a passing doubt changes no site."""
+        if self._sites is None or not np.array_equal(self._labels, self._records.sites):
+            self._labels, rows = self._records.sites.copy(), self.hosts([ALIVE, SUSPECT])
+            fleet = site_tree(rows, self._labels[rows])
+            misplaced = name_sites(fleet, self.tags.common_keys(), self.cards)
+            self._sites = Sites(fleet, {site.name: site for site, _ in fleet.descend()}, misplaced)
+        return self._sites
+
+    def site(self, name: str) -> Site:
+        known = self.sites().by_name
+        if name not in known:
+            raise UnknownSite(f"no site is called {name[:200]!r}; {hint(name, list(known))}")
+        return known[name]
 
     def resolve(self, text: str) -> int:
         """The row of a host, given its name in any letter case or a member's address."""
@@ -97,7 +120,8 @@ class View:
     def card_changed(self, _row: int) -> None:
         self.expire()
         self._resolved.clear()
-        self._tagged.clear()
+        self.tags.changed()
+        self._sites = None
         self.__dict__.pop("_addresses", None)
 
     def note_changed(self, row: int) -> None:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from aiohttp import web
 
-from dmfpeer.core.query.view import UnknownHost
+from dmfpeer.core.query.tags import Unknown
 from dmfpeer.daemon import metrics
 from dmfpeer.daemon.address import is_ip, parse_address
 from dmfpeer.daemon.http.encoding import Pieces, encode
@@ -56,6 +56,7 @@ class Api:
             "/v1/place": routes.place,
             "/v1/detour": routes.detour,
             "/v1/peers": routes.peers,
+            "/v1/sites": routes.sites,
             "/v1/sd": routes.service_discovery,
             "/v1/status": self._status,
             "/healthz": lambda _: b'{"status":"ok"}',
@@ -80,8 +81,8 @@ class Api:
                     return web.Response(body=answer, headers=JSON_HEADERS)
                 return await self._send(request, answer, JSON_HEADERS)
             return await self._other_route(request, path, text)
-        except UnknownHost as error:
-            raise Refusal(404, "unknown_host", str(error)) from None
+        except Unknown as error:
+            raise Refusal(404, error.code, str(error)) from None
 
     async def handle_metrics_only(self, request: web.BaseRequest) -> web.StreamResponse:
         if request.path != "/metrics":

@@ -9,10 +9,12 @@ from typing import Any
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
 from dmfpeer.core.columns import SELF, Mask, Rows
 from dmfpeer.core.members.cards import LEFT, Card
-from dmfpeer.core.query.estimator import SOURCES, UNKNOWN, Answer
+from dmfpeer.core.query.estimator import SOURCES, Answer
+from dmfpeer.core.query.groups import SAMPLED_PAIRS, Groups, blanked
 from dmfpeer.core.query.view import View
 from dmfpeer.core.records.ends import Each
 from dmfpeer.daemon import clock
@@ -57,33 +59,38 @@ class Hosts:
         mask: Mask = self._view.ids(self.rows[part]) != self._ids[part]
         return mask
 
-
-def distances(view: View, hosts: Hosts, pairs: Rows) -> Pieces:
-    """`pairs` has two columns of places in `hosts`."""
-    names = np.array(hosts.names, object)
-
-    def piece(part: slice) -> list[msgspec.Struct]:
-        a, b = pairs[part].T
-        gone = hosts.gone()
-        found = _blanked(view.distances(hosts.rows[a], hosts.rows[b], clock.now()), gone[a] | gone[b])
-        return list(map(_Pair, names[a].tolist(), names[b].tolist(), *_columns(found)))
-
-    return encode_lazily({"distances": map(piece, _parts(len(pairs), PAIRS_A_PIECE))})
+    def distances(self, a: int | Rows, b: Rows, now: float, interval: bool = True) -> Answer:
+        """By places in the list, as for groups."""
+        gone, origin = self.gone(), self.rows.item(a) if isinstance(a, int) else self.rows[a]
+        return blanked(self._view.distances(origin, self.rows[b], now, interval), gone[a] | gone[b])
 
 
-def nearest(view: View, origin: int, rows: Rows, found: Answer) -> Pieces:
+def distances(table: Hosts | Groups, pairs: Rows) -> Pieces:
+    """`pairs` has two columns of places in `table`."""
+    names = np.array(table.names, object)
+    size = PAIRS_A_PIECE if isinstance(table, Hosts) else 2 * PAIRS_A_PIECE // SAMPLED_PAIRS
+    pieces = (_pairs(table, names, pairs[part]) for part in _parts(len(pairs), size))
+    return encode_lazily({"distances": pieces})
+
+
+def group_distance(table: Groups) -> bytes:
+    """From the first to the second."""
+    return encode(_pairs(table, np.array(table.names, object), np.array([[0, 1]]))[0])
+
+
+def nearest(view: View, origin: str, rows: Rows, found: Answer) -> Pieces:
     cards = [view.cards[row] for row in rows.tolist()]
 
     def piece(part: slice) -> list[dict[str, Any]]:
         return _with_answers(map(Card.summary, cards[part]), found, part)
 
     pieces = map(piece, _parts(len(rows), ROWS_A_PIECE))
-    return encode_lazily({"from": view.cards[origin].name, "peers": pieces})
+    return encode_lazily({"from": origin, "peers": pieces})
 
 
 def peers(view: View, tags: dict[str, str]) -> Pieces:
-    rows = [row for row in view.hosts().tolist() if not tags or tags.items() <= view.cards[row].tags.items()]
-    hosts = Hosts(view, by_name(view, np.array(rows, np.intp)))
+    rows = view.hosts()
+    hosts = Hosts(view, by_name(view, rows[view.tags.having(tags)[rows]]))
 
     def piece(part: slice) -> list[dict[str, Any]]:
         now, rows = clock.now(), hosts.rows[part][~hosts.gone(part)]
@@ -93,23 +100,49 @@ def peers(view: View, tags: dict[str, str]) -> Pieces:
     return encode_lazily({"peers": map(piece, _parts(len(rows), ROWS_A_PIECE))})
 
 
-def matrix_json(view: View, hosts: Hosts, with_predicted: bool) -> Pieces:
+def sites(view: View) -> Pieces:
+    fleet, _, misplaced = view.sites()
+    names = [card.name for card in view.cards]  # as they are now, since a row may pass to another host
+    listed = (
+        [
+            {
+                "name": site.name,
+                "parent": parent.name or None,
+                "tags": site.tags,
+                "hosts": sorted((names[row] for row in site.rows.tolist()), key=str.lower),
+            }
+        ]
+        for site, parent in fleet.descend()
+    )
+    wrong = [
+        {"name": names[row], "tag": f"{key}={value}", "expected": f"{key}={expected}", "site": site.name}
+        for row, key, value, expected, site in sorted(misplaced, key=lambda each: names[each.row].lower())
+    ]
+    return encode_lazily({"sites": listed, "misplaced": wrong})
+
+
+def matrix_json(table: Hosts | Groups, with_predicted: bool, about: dict[str, Any]) -> Pieces:
     sources: list[list[str]] = []  # filled as the RTTs are sent, and sent after them
 
     def best(found: Answer) -> list[list[float]]:
         sources.append([_SOURCE_LETTERS[found.source].tobytes().decode()])
         return [rounded(found.rtt_ms).tolist()]
 
-    matrix = {"names": hosts.names, "rtt_ms": map(best, _matrix_rows(view, hosts)), "sources": iter(sources)}
+    matrix = {
+        "names": table.names,
+        **about,
+        "rtt_ms": map(best, _matrix_rows(table)),
+        "sources": iter(sources),
+    }
     if with_predicted:
-        rows = _matrix_rows(view, hosts)
+        rows = _matrix_rows(table)
         matrix["predicted_ms"] = ([rounded(found.predicted_ms).tolist()] for found in rows)
     return encode_lazily(matrix)
 
 
-def matrix_csv(view: View, hosts: Hosts) -> Pieces:
-    yield _csv_cells(["rtt_ms", *hosts.names]) + b"\n"
-    for name, found in zip(hosts.names, _matrix_rows(view, hosts), strict=True):
+def matrix_csv(table: Hosts | Groups) -> Pieces:
+    yield _csv_cells(["rtt_ms", *table.names]) + b"\n"
+    for name, found in zip(table.names, _matrix_rows(table), strict=True):
         # A JSON array of numbers is a CSV row in brackets, and msgspec writes it far faster than csv does.
         numbers = encode(rounded(found.rtt_ms).tolist())[1:-1].replace(b"null", b"")
         yield _csv_cells([name]) + b"," + numbers + b"\n"
@@ -153,17 +186,16 @@ def _is_loopback(ip: str) -> bool:
     return ipaddress.ip_address(ip).is_loopback
 
 
-def _matrix_rows(view: View, hosts: Hosts) -> Iterator[Answer]:
-    for place, row in enumerate(hosts.rows.tolist()):
-        gone = hosts.gone()
-        yield _blanked(view.distances(row, hosts.rows, clock.now(), interval=False), gone | gone[place])
+def _pairs(table: Hosts | Groups, names: NDArray[np.object_], pairs: Rows) -> list[msgspec.Struct]:
+    a, b = pairs.T
+    return list(
+        map(_Pair, names[a].tolist(), names[b].tolist(), *_columns(table.distances(a, b, clock.now())))
+    )
 
 
-def _blanked(found: Answer, gone: Mask) -> Answer:
-    if not gone.any():
-        return found
-    blank = Answer(*(np.where(gone, np.nan, column) for column in found))
-    return blank._replace(source=np.where(gone, UNKNOWN, found.source))
+def _matrix_rows(table: Hosts | Groups) -> Iterator[Answer]:
+    places = np.arange(len(table.names))
+    return (table.distances(place, places, clock.now(), interval=False) for place in places.tolist())
 
 
 def _columns(found: Answer, places: slice = slice(None)) -> list[list[Any]]:

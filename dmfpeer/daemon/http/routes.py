@@ -4,16 +4,18 @@ A route that takes more than microseconds is a generator, so that it runs in a t
 """
 
 from itertools import chain
-from typing import cast
+from typing import Any, cast
 
 import msgspec
 import numpy as np
 
 from dmfpeer.core import limits
-from dmfpeer.core.columns import SELF
-from dmfpeer.core.query import decisions
+from dmfpeer.core.columns import SELF, Rows
+from dmfpeer.core.query import decisions, groups
 from dmfpeer.core.query.estimator import SOURCES
-from dmfpeer.core.query.view import View
+from dmfpeer.core.query.groups import Group, Groups
+from dmfpeer.core.query.tags import Unknown
+from dmfpeer.core.query.view import UnknownHost, View
 from dmfpeer.daemon import clock
 from dmfpeer.daemon.http import render
 from dmfpeer.daemon.http.encoding import Pieces, encode
@@ -27,6 +29,10 @@ MAX_CHOICES = 1000
 MAX_PAIRS = 50_000
 # Four million cells are 30 MB of JSON.
 MAX_MATRIX_HOSTS = 2000
+# A matrix of many groups samples fewer pairs for each cell, to stay near this many in all.
+MATRIX_PAIRS = 500_000
+# Past this many hosts, the groups among the clients of a placement are sampled.
+MAX_GROUP_CLIENTS = 256
 # Clients times candidates: the table is held in memory, 8 bytes a cell.
 MAX_PLACE_CELLS = 2_000_000
 # Rankings are asked for over and over, and cost ten times a request. Each is kept for a tick, and at most
@@ -45,10 +51,16 @@ class Routes:
         self._rankings: dict[str, bytes] = {}
         self._ranked_in, self._rankings_expire = view.generation, 0.0
 
-    def distance(self, text: str) -> bytes:
+    def distance(self, text: str) -> bytes | Pieces:
         query = Query(text, ("from", "to"))
         to = query.required("to")
-        return render.distance(self._view, self._origin(query), self._view.resolve(to))
+        try:
+            return render.distance(self._view, self._origin(query), self._view.resolve(to))
+        except UnknownHost:
+            return self._group_distance(query)
+
+    def _group_distance(self, query: Query) -> Pieces:
+        yield render.group_distance(self._ends(query))
 
     def distances(self, text: str, body: bytes) -> Pieces:
         Query(text, ())
@@ -63,19 +75,27 @@ class Routes:
             )
         places: dict[str, int] = {}
         rows: list[int] = []
+        named: dict[int, Group] = {}  # by place, where that is no host's
         parts = []
         for start in range(0, len(pairs), render.PAIRS_A_PIECE):
             names = list(chain.from_iterable(pairs[start : start + render.PAIRS_A_PIECE]))
             for name in dict.fromkeys(names):
                 if name not in places:
                     places[name] = len(rows)
-                    rows.append(self._view.resolve(name))
+                    try:
+                        rows.append(self._view.resolve(name))
+                    except UnknownHost:
+                        named[len(rows)] = groups.resolve(self._view, name)
+                        rows.append(SELF)
+                        yield b""
             parts.append(np.fromiter(map(places.__getitem__, names), np.intp, len(names)))
             yield b""
         del pairs, places, body  # a slow reader must not keep these alive
-        hosts = render.Hosts(self._view, np.array(rows, np.intp))
-        table = np.concatenate(parts or [np.empty(0, np.intp)]).reshape(-1, 2)
-        yield from render.distances(self._view, hosts, table)
+        ends: render.Hosts | Groups = render.Hosts(self._view, np.array(rows, np.intp))
+        if named:
+            every = [named.get(place) or groups.of_host(self._view, row) for place, row in enumerate(rows)]
+            ends = Groups(self._view, every)
+        yield from render.distances(ends, np.concatenate(parts or [np.empty(0, np.intp)]).reshape(-1, 2))
 
     def nearest(self, text: str) -> bytes | Pieces:
         if (now := clock.now()) >= self._rankings_expire or self._ranked_in != self._view.generation:
@@ -86,9 +106,16 @@ class Routes:
     def _rank(self, text: str) -> Pieces:
         query, view = Query(text, ("from", "limit", "tag")), self._view
         limit, tags = query.limit(DEFAULT_LIMIT, limits.MAX_MEMBERS), query.tags()
-        origin = self._origin(query)
-        rows, found = view.nearest(origin, limit, tags, clock.now())
-        pieces = render.nearest(view, origin, rows, found)
+        try:
+            origin = self._origin(query)
+            name, (rows, found) = view.cards[origin].name, view.nearest(origin, limit, tags, clock.now())
+        except UnknownHost:
+            group, limit = groups.resolve(view, query.values["from"]), query.limit(DEFAULT_LIMIT, MAX_CHOICES)
+            name, (rows, found) = (
+                group.name,
+                groups.nearest(view, group, view.select(tags), limit, clock.now()),
+            )
+        pieces = render.nearest(view, name, rows, found)
         if len(rows) > render.ROWS_A_PIECE:
             yield from pieces
             return
@@ -99,25 +126,41 @@ class Routes:
 
     def matrix(self, text: str, wants_csv: bool) -> tuple[Pieces, bool]:
         """The pieces, and whether they are CSV."""
-        query = Query(text, ("tag", "format", "predicted"))
+        query = Query(text, ("by", "site", "tag", "format", "predicted"))
         as_csv = query.choice("format", ("csv", "json") if wants_csv else ("json", "csv")) == "csv"
         with_predicted = query.choice("predicted", ("false", "true")) == "true"
         if as_csv and with_predicted:
             raise bad_parameter("a CSV file holds one matrix; ask for JSON to get 'predicted' too")
-        rows = self._view.select(query.tags(), targets=True)
-        if len(rows) > MAX_MATRIX_HOSTS:
-            message = f"{len(rows)} hosts are over the limit of {MAX_MATRIX_HOSTS} for a matrix"
-            raise Refusal(400, "too_large", f"{message}; filter by tag")
-        hosts = render.Hosts(self._view, render.by_name(self._view, rows))
-        if as_csv:
-            return render.matrix_csv(self._view, hosts), True
-        return render.matrix_json(self._view, hosts, with_predicted), False
+        table, about = self._matrix_ends(query)
+        return render.matrix_csv(table) if as_csv else render.matrix_json(
+            table, with_predicted, about
+        ), as_csv
+
+    def _matrix_ends(self, query: Query) -> tuple[render.Hosts | Groups, dict[str, Any]]:
+        """The hosts or groups of a matrix, and what else the answer says of them."""
+        view, by, within = self._view, query.values.get("by"), query.values.get("site")
+        rows: Rows = view.select(query.tags(), targets=True)
+        if within:
+            rows = np.intersect1d(rows, view.site(within).rows)
+        if not by:
+            _check_matrix_size(len(rows), "hosts", "filter by tag or site, or group them with 'by'")
+            return render.Hosts(view, render.by_name(view, rows)), {}
+        if by == "site":
+            found = groups.by_site(view, view.site(within) if within else view.sites().fleet, rows)
+        else:
+            found = groups.by_tag(view, by.removesuffix("="), rows)  # no key holds one, so `site=` is the tag
+        _check_matrix_size(len(found), "groups", "filter by tag or site")
+        pairs = min(max(MATRIX_PAIRS // max(len(found), 1) ** 2, 1), groups.SAMPLED_PAIRS)
+        return Groups(view, found, pairs), {"by": by, "sizes": [len(group.rows) for group in found]}
 
     def place(self, text: str) -> Pieces:
         query = Query(text, ("clients", "objective", "tag", "limit"))
         objective = cast(decisions.Objective, query.choice("objective", decisions.OBJECTIVES))
         limit, rows = query.limit(DEFAULT_LIMIT, MAX_CHOICES), self._view.select(query.tags())
-        clients, cards = self._clients(query), self._view.cards
+        named, cards = self._clients(query), self._view.cards
+        clients = groups.members(
+            self._view, named, min(MAX_GROUP_CLIENTS, MAX_PLACE_CELLS // max(len(rows), 1))
+        )
         if len(clients) * len(rows) > MAX_PLACE_CELLS:
             raise Refusal(
                 400,
@@ -125,7 +168,7 @@ class Routes:
                 f"{len(clients)} clients times {len(rows)} candidates are over the limit of "
                 f"{MAX_PLACE_CELLS}; filter the candidates by tag",
             )
-        names = [cards[client].name for client in clients]
+        names = [client.name for client in named]
         placement = decisions.Placement(self._view, rows)
         for client in clients:
             placement.add_client(client, clock.now())
@@ -137,7 +180,11 @@ class Routes:
     def detour(self, text: str) -> Pieces:
         query = Query(text, ("from", "to", "tag", "limit"))
         limit, tags, to = query.limit(DEFAULT_LIMIT, MAX_CHOICES), query.tags(), query.required("to")
-        a, b, cards = self._origin(query), self._view.resolve(to), self._view.cards
+        try:
+            a, b = self._origin(query), self._view.resolve(to)
+        except UnknownHost:
+            a, b = self._ends(query).typical_pair(0, 1, clock.now())
+        cards = self._view.cards
         direct, relays = decisions.detour(self._view, a, b, tags, limit, clock.now())
         times = decisions.Relay._fields[1:]
         listed = [cards[r.row].summary() | {t: render.rounded(getattr(r, t)) for t in times} for r in relays]
@@ -147,6 +194,10 @@ class Routes:
     def peers(self, text: str) -> Pieces:
         return render.peers(self._view, Query(text, ("tag",)).tags())
 
+    def sites(self, text: str) -> Pieces:
+        Query(text, ())
+        yield from render.sites(self._view)
+
     def service_discovery(self, text: str) -> Pieces:
         Query(text, ())
         return render.service_discovery(self._view)
@@ -155,13 +206,28 @@ class Routes:
         name = query.values.get("from")
         return SELF if name is None else self._view.resolve(name)
 
-    def _clients(self, query: Query) -> list[int]:
+    def _ends(self, query: Query) -> Groups:
+        view, name = self._view, query.values.get("from")
+        origin = groups.of_host(view, SELF) if name is None else groups.resolve(view, name)
+        return Groups(view, [origin, groups.resolve(view, query.required("to"))])
+
+    def _clients(self, query: Query) -> list[Group]:
         if "clients" not in query.lists:
-            raise bad_parameter("'clients' is required: hosts, separated by commas")
-        rows = []
-        for value in query.lists["clients"]:
+            raise bad_parameter("'clients' is required: hosts or KEY=VALUE, separated by commas")
+        named = []
+        for value in dict.fromkeys(query.lists["clients"]):
             try:
-                rows.append(self._view.resolve(value))  # a name may itself hold a comma
-            except LookupError:
-                rows += [self._view.resolve(name.strip()) for name in value.split(",")]
-        return list(dict.fromkeys(rows))
+                named.append(groups.resolve(self._view, value))  # a name may itself hold a comma
+            except Unknown:
+                if "," not in value:
+                    raise
+                named += [
+                    groups.resolve(self._view, name.strip()) for name in dict.fromkeys(value.split(","))
+                ]
+        return list({(group.name, group.rows.item(0)): group for group in named}.values())
+
+
+def _check_matrix_size(count: int, what: str, cure: str) -> None:
+    if count > MAX_MATRIX_HOSTS:
+        message = f"{count} {what} are over the limit of {MAX_MATRIX_HOSTS} for a matrix; {cure}"
+        raise Refusal(400, "too_large", message)

@@ -1,4 +1,4 @@
-# 36 peers, each in its own container, with a different delay between each pair. See docs/testbed.md.
+# A synthetic fleet of 36 peers, each in its own container, with a delay for each pair. See docs/testbed.md.
 #
 #   docker compose up                                     API :7471, Prometheus :9090, Grafana :3000
 #   docker compose exec testbed dmfpeer testbed report    also: slow, loss, cut, partition, heal, kill

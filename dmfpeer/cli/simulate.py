@@ -12,7 +12,14 @@ from typing import Any
 
 import click
 
-from dmfpeer.cli.matrix_options import Command, matrix_options
+from dmfpeer.cli.matrix_options import (
+    Command,
+    fleet_with_scenario,
+    matrix_options,
+    refuse_beside_matrix,
+    scenario_option,
+    shape_option,
+)
 from dmfpeer.cli.ranges import NumberRange
 from dmfpeer.errors import DmfpeerError, InputError
 
@@ -27,7 +34,6 @@ def share_option(name: str, largest: float, text: str) -> Callable[[Command], Co
     return click.option(name, type=NumberRange(0, largest), default=0.0, metavar="SHARE", help=text)
 
 
-matrix_argument = click.argument("path", metavar="MATRIX", type=click.Path(path_type=Path))
 seed_option = click.option(
     "--seed",
     type=click.IntRange(0),
@@ -39,7 +45,15 @@ output_file = click.Path(dir_okay=False, writable=True, path_type=Path)
 
 
 @click.command()
-@matrix_argument
+@click.argument("path", metavar="[MATRIX]", required=False, type=click.Path(path_type=Path))
+@click.option(
+    "--hosts", type=click.IntRange(2), help="Run on a synthetic fleet of this size, with no MATRIX."
+)
+@shape_option
+@scenario_option
+@click.option(
+    "--observer", metavar="HOST", help="The peer that is asked about every pair.  [default: the first]"
+)
 @click.option(
     "--algorithm",
     type=click.Choice(ALGORITHM_NAMES),
@@ -78,7 +92,11 @@ output_file = click.Path(dir_okay=False, writable=True, path_type=Path)
 @click.option("--save", type=output_file, metavar="FILE.npz", help="Write the truth and every host's view.")
 @click.option("--plot", type=output_file, help="Draw the errors to a .png, .svg or .pdf file.")
 def simulate(
-    path: Path,
+    path: Path | None,
+    hosts: int | None,
+    shape: str | None,
+    scenario_path: Path | None,
+    observer: str | None,
     unit: str | None,
     columns: tuple[str, ...] | None,
     jitter: float,
@@ -91,7 +109,7 @@ def simulate(
     plot: Path | None,
     **settings: Any,
 ) -> None:
-    """Run the peers' logic, or a baseline, on a latency matrix.
+    """Run the peers' logic, or a baseline, on a latency matrix or a synthetic fleet.
 
     The clock and the network are virtual: nothing is sent. MATRIX is a matrix or an edge list, as CSV, TSV,
     JSON, npy or npz.
@@ -99,14 +117,24 @@ def simulate(
     from dmfpeer.datasets.read import read_matrix
     from dmfpeer.sim.links import Conditions
     from dmfpeer.sim.report import as_text, report_on
+    from dmfpeer.sim.scenario import no_such_host, read_scenario
     from dmfpeer.sim.scores import errors, scorable
     from dmfpeer.sim.simulation import Simulation
 
-    matrix = read_matrix(path, unit=unit, columns=columns)
-    _check_outputs(path, save, plot)
-    simulation = Simulation(
-        matrix, conditions=Conditions(jitter, spikes, loss, churn, frame_ticks), **settings
-    )
+    if path:
+        refuse_beside_matrix(hosts=hosts, shape=shape)
+        matrix = read_matrix(path, unit=unit, columns=columns)
+        scenario = read_scenario(scenario_path, matrix.names)
+    elif hosts:
+        matrix, scenario = fleet_with_scenario(hosts, settings["seed"], shape, scenario_path)
+    else:
+        raise InputError("name a MATRIX file, or pass --hosts N for a synthetic fleet")
+    if observer is not None and observer not in matrix.names:
+        raise InputError(f"--observer: {no_such_host(observer, matrix.names)}")
+    asked = 0 if observer is None else matrix.names.index(observer)
+    _check_outputs({"matrix": path, "scenario": scenario_path}, save, plot)
+    conditions = Conditions(jitter, spikes, loss, churn, frame_ticks)
+    simulation = Simulation(matrix, conditions=conditions, scenario=scenario, **settings)
     links, history = simulation.links, {}
     plotted = {math.ceil(links.ticks * point / PLOT_POINTS) for point in range(1, PLOT_POINTS + 1)}
     for tick in _with_progress(links.ticks):
@@ -115,11 +143,11 @@ def simulate(
             found = errors(links.truth_ms, simulation.outcome().predicted_ms, scorable(links))
             history.update({tick: found} if found else {})
 
-    outcome = simulation.outcome()
-    report = report_on(simulation, outcome)
+    outcome, observed = simulation.outcome(), simulation.observed(asked)
+    report = report_on(simulation, outcome, asked, observed)
     click.echo(json.dumps(dataclasses.asdict(report), indent=2) if as_json else as_text(report))
     if save:
-        simulation.save(outcome, save)
+        simulation.save(outcome, observed, save)
     if plot:
         from dmfpeer.sim.plots import plot_run
 
@@ -127,7 +155,7 @@ def simulate(
 
 
 @click.command()
-@matrix_argument
+@click.argument("path", metavar="MATRIX", type=click.Path(path_type=Path))
 @click.option(
     "--out",
     type=click.Path(file_okay=False, writable=True, path_type=Path),
@@ -162,7 +190,7 @@ def figures(
         click.echo("\n" + summary)
 
 
-def _check_outputs(source: Path, save: Path | None, plot: Path | None) -> None:
+def _check_outputs(sources: dict[str, Path | None], save: Path | None, plot: Path | None) -> None:
     """Fail before a long run instead of after it."""
     if plot:
         _require_matplotlib()
@@ -171,8 +199,9 @@ def _check_outputs(source: Path, save: Path | None, plot: Path | None) -> None:
         if save and save.resolve() == plot.resolve():
             raise InputError(f"--save and --plot both name {plot}; give each its own file")
     for path in filter(None, (save, plot)):
-        if os.path.exists(path) and path.samefile(source):
-            raise InputError(f"{path} is the matrix being read; write to another file")
+        for role, source in sources.items():
+            if source and os.path.exists(path) and path.samefile(source):
+                raise InputError(f"{path} is the {role} being read; write to another file")
         folder, is_device = (
             os.path.dirname(os.path.realpath(path)),
             os.path.exists(path) and not path.is_file(),

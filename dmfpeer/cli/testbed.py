@@ -11,7 +11,13 @@ from typing import Any
 
 import click
 
-from dmfpeer.cli.matrix_options import matrix_options
+from dmfpeer.cli.matrix_options import (
+    fleet_with_scenario,
+    matrix_options,
+    refuse_beside_matrix,
+    scenario_option,
+    shape_option,
+)
 from dmfpeer.cli.ranges import NumberRange
 from dmfpeer.errors import DmfpeerError, InputError
 from dmfpeer.terminal import printable, table
@@ -63,6 +69,11 @@ def testbed() -> None:
     type=click.IntRange(2, MAX_HOSTS),
     help=f"How many daemons.  [default: {DEFAULT_HOSTS}, or the matrix's hosts if fewer]",
 )
+@shape_option
+@scenario_option
+@click.option(
+    "--observer", metavar="HOST", help="The peer that the report asks.  [default: the first that runs]"
+)
 @click.option(
     "--duration",
     type=NumberRange(0),
@@ -92,7 +103,7 @@ def testbed() -> None:
     type=click.IntRange(0, 65535),
     help="The port of 127.0.0.1 that leads to the first peer's API.  [default: 7471 if free]",
 )
-@click.option("--seed", type=click.IntRange(0), default=0, help="Picks the world, or the matrix's hosts.")
+@click.option("--seed", type=click.IntRange(0), default=0, help="Picks the fleet, or the matrix's hosts.")
 @click.option("--containers", is_flag=True, hidden=True, help="Be the router of docker-compose.yml.")
 @matrix_options
 @name_option
@@ -100,6 +111,9 @@ def testbed() -> None:
 def start(
     matrix: Path | None,
     peers: int | None,
+    shape: str | None,
+    scenario_path: Path | None,
+    observer: str | None,
     duration: float,
     keep: bool,
     neighbors: int | None,
@@ -116,10 +130,11 @@ def start(
 ) -> None:
     """Start the daemons, show progress, and score their answers.
 
-    Each pair's delay comes from the file MATRIX, or else from a synthetic world of cities.
+    Each pair's delay comes from the file MATRIX, or else from a synthetic fleet of racks, zones and regions.
     """
+    from dmfpeer.core.config import PeerConfig
     from dmfpeer.datasets.read import read_matrix
-    from dmfpeer.datasets.world import synthetic_world
+    from dmfpeer.sim.scenario import read_scenario
     from dmfpeer.testbed.cluster import Cluster
     from dmfpeer.testbed.containers import Containers
     from dmfpeer.testbed.links import Links, choose_hosts
@@ -128,17 +143,20 @@ def start(
 
     read: dict[str, Any] = {"input": None, "unit": "ms"}
     if matrix:
+        refuse_beside_matrix(shape=shape)
         whole = read_matrix(matrix, unit=unit, columns=columns)
         assert whole.origin
         read = {"input": asdict(whole.origin), "unit": whole.unit}
         chosen = choose_hosts(whole, peers or min(DEFAULT_HOSTS, len(whole.names)), seed)
+        scenario = read_scenario(scenario_path, whole.names, chosen.names)
         origin = (
             f"{len(chosen.names)} of the {len(whole.names)} hosts of {matrix.name} (read as {whole.unit})"
         )
     else:
-        chosen = synthetic_world(peers or DEFAULT_HOSTS, seed)
-        origin = f"{len(chosen.names)} hosts of the synthetic world"
+        chosen, scenario = fleet_with_scenario(peers or DEFAULT_HOSTS, seed, shape, scenario_path)
+        origin = f"{len(chosen.names)} hosts of a synthetic fleet"
     links = Links(chosen, jitter / 100)
+    asked = links.find(observer)[0] if observer else None
     settings = {"neighbors": neighbors, "interval": interval}
     flags = [f"--{setting}={value}" for setting, value in settings.items() if value is not None]
 
@@ -148,16 +166,21 @@ def start(
         control.listen(name) as listener,
         (Containers if containers else open_network)(links, kind) as network,
     ):
+        if network.router is None and any(map(scenario.changes_links, scenario.changes())):
+            raise DmfpeerError(
+                f"the scenario has faults of links, which cannot be had on {network.description}"
+            )
         say(f"Starting {printable(origin)} on {network.description}.")
-        session = Session(Cluster(network, flags), say, read)
+        session = Session(Cluster(network, flags, scenario.tags), say, read)
         # Docker publishes a port from the container's own address, on the machine's loopback.
         api = session.publish_api(port, "0.0.0.0" if containers else "127.0.0.1")
         control.serve(listener, session.perform)
         session.start()
+        session.play(scenario, interval or PeerConfig.interval_s)
         api = api.replace("0.0.0.0", "127.0.0.1")
         say(f"The API and web page of {links.names[0]}: http://{api}/")
         try:
-            _print_report(session.watch(duration), as_json)
+            _print_report(session.watch(duration, asked), as_json)
         except DmfpeerError as error:
             if not keep:
                 raise

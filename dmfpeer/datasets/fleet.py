@@ -5,7 +5,6 @@ either the link between two zones, or both zones' ways out and the world's backb
 """
 
 from collections import Counter
-from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +14,7 @@ from dmfpeer.datasets import world
 from dmfpeer.datasets.matrix import LatencyMatrix
 from dmfpeer.errors import InputError
 
-Tags = Mapping[str, Mapping[str, str]]  # by the host's name
+Tags = dict[str, dict[str, str]]  # by the host's name
 
 SHAPES = ("regions", "datacenter", "sites", "hub")
 LEVELS = ("region", "zone", "rack")  # the keys of the tags, from the outside in
@@ -133,7 +132,7 @@ def _divide(sizes: NDArray[np.intp], counts: NDArray[np.intp]) -> NDArray[np.int
         for group, count in enumerate(counts)
         for rank, size in enumerate(_apportion(sizes[group], np.ones(count)))
     ]
-    return np.array(parts).T
+    return np.array(parts, np.intp).T
 
 
 def _between_regions(regions: int, rng: np.random.Generator) -> NDArray[np.float64]:

@@ -63,7 +63,7 @@ def synthetic_world(hosts: int, seed: int = 0) -> LatencyMatrix:
 
     def between(rows: slice, columns: slice) -> NDArray[np.float64]:
         block = site_ms[np.ix_(site[rows], site[columns])] + access_ms[rows, None] + access_ms[columns]
-        return block * rng.lognormal(0, PAIR_NOISE_SIGMA, block.shape)
+        return np.asarray(block * rng.lognormal(0, PAIR_NOISE_SIGMA, block.shape))
 
     names = [f"{CITIES[c][0]}-{n + 1}" for c, n in zip(city, number, strict=True)]
     return symmetric_matrix(names, between)

@@ -22,6 +22,15 @@ class Outcome:
     age_s: NDArray[np.float64] | None = None  # of each answer
 
 
+@dataclass(frozen=True)
+class Observed:
+    """Every pair as one peer answers it: 0 on the diagonal, NaN where it has no number."""
+
+    rtt_ms: NDArray[np.float64]
+    low_ms: NDArray[np.float64] | None = None
+    high_ms: NDArray[np.float64] | None = None
+
+
 class Algorithm(Protocol):
     """All the hosts of one network. They learn about it only through `Links`' probes and exchanges."""
 

@@ -66,6 +66,8 @@ class Links:
         self._probed_view = self._probed.data
         self._frames_ms = matrix.rtt_ms
         self._frame = 0
+        self._added_ms: NDArray[np.float64] | float = 0.0
+        self._pair_loss: NDArray[np.float64] | None = None
         self._noisy = bool(conditions.jitter or conditions.spikes or conditions.loss)
         self._noise_block: list[float] = []
         self._exchange_loss = conditions.loss**EXCHANGE_TRIES
@@ -78,6 +80,17 @@ class Links:
         """The pairs of which either end ever probed the other, answered or not."""
         return self._probed | self._probed.T
 
+    @property
+    def running(self) -> NDArray[np.bool_]:
+        """The hosts that are up and have not been killed."""
+        return self.up & ~np.isin(np.arange(self.hosts), list(self.killed))
+
+    def impose(self, added_ms: NDArray[np.float64], loss: NDArray[np.float64]) -> None:
+        """Set each pair's extra delay, which outlasts a frame, and its share of round trips lost."""
+        self._added_ms, self._pair_loss = added_ms, loss if loss.any() else None
+        self.truth_ms[:] = self._frames_ms[self._frame] + added_ms
+        self.cut[:] = loss == 1
+
     def advance(self, tick: int) -> None:
         """Move to the start of `tick`, counted from 0."""
         frames = len(self._frames_ms)
@@ -85,7 +98,7 @@ class Links:
         frame = tick // length % frames if length else min(tick * frames // self.ticks, frames - 1)
         if frame != self._frame:
             self._frame = frame
-            self.truth_ms[:] = self._frames_ms[frame]
+            self.truth_ms[:] = self._frames_ms[frame] + self._added_ms
         if churn := self.conditions.churn:
             draw = self._churn_rng.random(self.hosts) * OUTAGE_TICKS
             # These two rates balance where the share `churn` is down.
@@ -97,7 +110,7 @@ class Links:
         """Send one probe: its RTT in ms, or None if no reply came."""
         self._probes_view[source] += 1
         self._probed_view[source, target] = True
-        if not self._open(source, target):
+        if not self._open(source, target) or self._loses(source, target, 1):
             return None
         rtt_ms: float = self.truth_ms.item(source, target)
         if self._noisy:
@@ -111,6 +124,8 @@ class Links:
         self.probes += np.bincount(sources, minlength=self.hosts)
         self._probed[sources, targets] = True
         is_open = self.up[sources] & self.up[targets] & ~self.cut[sources, targets]
+        if self._pair_loss is not None:
+            is_open &= self._noise_rng.random(len(is_open)) >= self._pair_loss[sources, targets]
         rtt_ms = np.where(is_open, self.truth_ms[sources, targets], np.nan)
         return rtt_ms * self._noise(len(rtt_ms)) if self._noisy else rtt_ms
 
@@ -118,7 +133,11 @@ class Links:
         """Whether an exchange gets through. A pair that the matrix lacks carries it all the same."""
         if self._exchange_loss and self._noise_rng.random() < self._exchange_loss:
             return False
-        return self._open(source, target)
+        return self._open(source, target) and not self._loses(source, target, EXCHANGE_TRIES)
+
+    def _loses(self, source: int, target: int, tries: int) -> bool:
+        loss = 0.0 if self._pair_loss is None else self._pair_loss.item(source, target)
+        return loss > 0 and self._noise_rng.random() < loss**tries
 
     def _open(self, source: int, target: int) -> bool:
         if self.blocked and (source, target) in self.blocked:

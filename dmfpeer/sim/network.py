@@ -12,13 +12,14 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from dmfpeer.core.columns import SELF
+from dmfpeer.core.columns import SELF, Rows
 from dmfpeer.core.config import PeerConfig
 from dmfpeer.core.members.cards import member_id, target_id
 from dmfpeer.core.orders import CALL_DEADLINE_S, PROBE_TIMEOUT_S, TIMEOUT, Call, Failure, Frame, Probe
 from dmfpeer.core.peer import Peer
 from dmfpeer.core.wire import PeerError
-from dmfpeer.sim.algorithm import Outcome
+from dmfpeer.datasets.fleet import Tags
+from dmfpeer.sim.algorithm import Observed, Outcome
 from dmfpeer.sim.links import Links
 from dmfpeer.tuning import DEFAULT, Tuning
 
@@ -41,7 +42,7 @@ def _on_wire(body: bytes) -> int:
 class Mesh:
     """A tick is one second. Every host starts out knowing the members' cards, and nothing else.
 
-    `targets` maps each host that runs no daemon to the hosts that probe it.
+    `targets` maps each host that runs no daemon to the hosts that probe it. `tags` go by the matrix's names.
     """
 
     def __init__(
@@ -52,18 +53,20 @@ class Mesh:
         directed: bool = False,
         targets: Mapping[int, Sequence[int]] | None = None,
         tuning: Tuning = DEFAULT,
+        tags: Tags | None = None,
     ) -> None:
         self.links = links
         self.now = 0.0
         self.bytes_sent = [0] * links.hosts
         self.peers: dict[int, Peer] = {}
-        targets = targets or {}
+        targets, tags = targets or {}, tags or {}
         self._rng = random.Random(seed)
         # A matrix may name its hosts in ways that a cluster may not, so peers go by their numbers.
         self.configs = {
             host: PeerConfig(
                 name=self.name(host),
                 host=str(_FIRST_ADDRESS + host),
+                tags=tags.get(links.names[host], {}),
                 neighbors=neighbors,
                 targets=tuple(self.name(target) for target, probers in targets.items() if host in probers),
                 directed=directed,
@@ -75,6 +78,9 @@ class Mesh:
         self._cards = {host: config.card() for host, config in self.configs.items()}
         self._at = {config.host: host for host, config in self.configs.items()}
         self._events: list[tuple[float, int, Callable[..., None], tuple[object, ...]]] = []
+        self._host_of = {
+            to_id(self.name(h)): h for h in range(links.hosts) for to_id in (member_id, target_id)
+        }
         self._serials = itertools.count()
 
     @staticmethod
@@ -179,10 +185,8 @@ class Mesh:
     def outcome(self) -> Outcome:
         hosts = self.links.hosts
         predicted, answered, low, high, age = np.full((5, hosts, hosts), np.nan)
-        place_of = {to_id(self.name(host)): host for host in range(hosts) for to_id in (member_id, target_id)}
         for host, peer in self.peers.items():
-            rows = peer.view.hosts()
-            known = [place_of[host_id] for host_id in peer.view.ids(rows).tolist()]
+            rows, known = self._known_to(peer)
             found = peer.view.distances(SELF, rows, self.now)
             predicted[host, known], answered[host, known] = found.predicted_ms, found.rtt_ms
             low[host, known], high[host, known] = found.low_ms, found.high_ms
@@ -190,6 +194,22 @@ class Mesh:
         for matrix in (predicted, answered, low, high, age):
             np.fill_diagonal(matrix, 0)
         return Outcome(predicted, answered, np.array(self.bytes_sent), low, high, age)
+
+    def observed(self, host: int) -> Observed:
+        answers = np.full((3, self.links.hosts, self.links.hosts), np.nan)
+        if peer := self.peers.get(host):
+            rows, known = self._known_to(peer)
+            for row, source in zip(rows.tolist(), known, strict=True):
+                found = peer.view.distances(row, rows, self.now)
+                answers[:, source, known] = found.rtt_ms, found.low_ms, found.high_ms
+        for matrix in answers:
+            np.fill_diagonal(matrix, 0)
+        return Observed(*answers)
+
+    def _known_to(self, peer: Peer) -> tuple[Rows, list[int]]:
+        """The rows of the peer's table, and the host that each stands for."""
+        rows = peer.view.hosts()
+        return rows, [self._host_of[host_id] for host_id in peer.view.ids(rows).tolist()]
 
     def _probe(self, host: int, peer: Peer, probe: Probe) -> None:
         other = int(probe.name.removeprefix("host-")) if probe.target else self.route(host, probe.host)

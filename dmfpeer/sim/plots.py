@@ -10,9 +10,10 @@ from matplotlib.ticker import PercentFormatter
 
 from dmfpeer.atomic import replacing
 from dmfpeer.sim.algorithm import Outcome
+from dmfpeer.sim.bands import band_label
 from dmfpeer.sim.links import Links
 from dmfpeer.sim.paper import LAST, SETTLED, Trace
-from dmfpeer.sim.report import Report, band_label
+from dmfpeer.sim.report import Report
 from dmfpeer.sim.scores import CURVE_SHARES, Errors, Floats, error_quantiles, scorable
 
 PANEL_INCHES = (4.6, 3.9)
@@ -32,7 +33,12 @@ def plot_run(report: Report, links: Links, outcome: Outcome, history: dict[int, 
         _distribution(spread, error_quantiles(links.truth_ms, outcome.predicted_ms, chosen), label, color)
         medians = [found.p50 if (found := getattr(band, label)) else np.nan for band in bands]
         by_band.plot(medians, "o-", label=label, color=color)
-    by_band.set_xticks(range(len(bands)), [band_label(band) for band in bands], fontsize="small")
+    by_band.set_xticks(
+        range(len(bands)),
+        [band_label(band.from_ms, band.to_ms) for band in bands],
+        fontsize="small",
+        rotation=30,
+    )
     by_band.set(xlabel="true RTT, ms", ylabel="median relative error")
     course.plot(list(history), [errors.p90 for errors in history.values()], "C3", label="p90")
     course.plot(list(history), [errors.p50 for errors in history.values()], "C2", label="p50")

@@ -5,10 +5,32 @@ from dataclasses import asdict, dataclass
 import numpy as np
 
 from dmfpeer.datasets.origin import Origin
-from dmfpeer.sim.algorithm import Outcome
+from dmfpeer.sim.algorithm import Observed, Outcome
+from dmfpeer.sim.bands import band_label, bands_table, percent
 from dmfpeer.sim.links import Conditions
-from dmfpeer.sim.scores import Band, Errors, Scores, score
+from dmfpeer.sim.scores import (
+    AnswerBand,
+    Errors,
+    Scores,
+    answer_bands,
+    errors,
+    interval_coverage,
+    scorable,
+    score,
+)
 from dmfpeer.sim.simulation import Simulation
+from dmfpeer.terminal import printable
+
+
+@dataclass(frozen=True)
+class Observer:
+    """The scores of one peer's answers for every pair."""
+
+    host: str
+    running: bool
+    all: Errors | None
+    interval_coverage: float | None
+    bands: tuple[AnswerBand, ...]
 
 
 @dataclass(frozen=True)
@@ -26,13 +48,17 @@ class Report:
     neighbors: int
     seed: int
     conditions: Conditions
+    faults: int  # of the scenario
+    faults_begun: int
     probes_per_host: float
     bytes_per_host_tick: float
     scores: Scores
+    observer: Observer
 
 
-def report_on(simulation: Simulation, outcome: Outcome) -> Report:
-    links = simulation.links
+def report_on(simulation: Simulation, outcome: Outcome, observer: int, observed: Observed) -> Report:
+    links, faults = simulation.links, simulation.scenario.faults
+    pairs = scorable(links)
     true_ms = links.truth_ms[links.truth_ms > 0]
     return Report(
         algorithm=simulation.algorithm,
@@ -46,14 +72,19 @@ def report_on(simulation: Simulation, outcome: Outcome) -> Report:
         neighbors=simulation.neighbors,
         seed=simulation.seed,
         conditions=links.conditions,
+        faults=len(faults),
+        faults_begun=sum(fault.tick < simulation.tick for fault in faults),
         probes_per_host=float(links.probes.mean()),
         bytes_per_host_tick=float(outcome.bytes_sent.mean()) / simulation.tick,
         scores=score(links, outcome),
+        observer=Observer(
+            host=links.names[observer],
+            running=bool(links.running[observer]),
+            all=errors(links.truth_ms, observed.rtt_ms, pairs),
+            interval_coverage=interval_coverage(links.truth_ms, observed, pairs),
+            bands=answer_bands(links.truth_ms, observed, pairs),
+        ),
     )
-
-
-def band_label(band: Band) -> str:
-    return f"{band.from_ms:g}+" if band.to_ms is None else f"{band.from_ms:g}-{band.to_ms:g}"
 
 
 def as_text(report: Report) -> str:
@@ -70,6 +101,13 @@ def as_text(report: Report) -> str:
     ]
     if conditions := [f"{name} {value:g}" for name, value in asdict(report.conditions).items() if value]:
         lines.insert(1, "network     " + ", ".join(conditions))
+    if report.faults:
+        late = report.faults - report.faults_begun
+        lines.insert(
+            1,
+            f"faults      {report.faults}"
+            + (f", {late} too late for this run: raise --ticks" if late else ""),
+        )
     if report.input:
         lines.insert(0, f"input       {report.input}")
     if scores.all is None:
@@ -81,14 +119,19 @@ def as_text(report: Report) -> str:
     groups = {"unmeasured": scores.unmeasured, "measured": scores.measured, "all": scores.all}
     if scores.answered != scores.all:
         groups["all, as answered"] = scores.answered
-    for label, errors in groups.items():
-        more = (f"{errors.stress:.3f}", f"{errors.median_absolute_ms:.3f}") if errors else ()
-        lines.append(table_row(label, *_cells(errors, "p50", "p75", "p90", "p99"), *more))
+    for label, found in groups.items():
+        more = (f"{found.stress:.3f}", f"{found.median_absolute_ms:.3f}") if found else ()
+        lines.append(table_row(label, *_cells(found, "p50", "p75", "p90", "p99"), *more))
 
-    lines += ["", table_row("true RTT, ms", "unmeasured", "p50", "p90", "measured", "p50", "p90")]
+    lines += ["", table_row("true RTT, ms", "unmeasured", "p50", "p90", "measured", "p50", "p90", "inside")]
     for band in scores.bands:
         cells = _cells(band.unmeasured, "p50", "p90") + _cells(band.measured, "p50", "p90")
-        lines.append(table_row(band_label(band), *cells))
+        lines.append(table_row(band_label(band.from_ms, band.to_ms), *cells, percent(band.interval_coverage)))
+
+    observer = report.observer
+    down = "" if observer.running else ", though it is down (--observer picks another)"
+    lines += ["", f"Every pair as {printable(observer.host)} answers it{down}:"]
+    lines.append(bands_table(map(asdict, observer.bands)))
 
     lines += [
         "",

@@ -2,16 +2,17 @@
 
 import itertools
 import sys
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dmfpeer.sim.algorithm import Outcome
+from dmfpeer.sim.algorithm import Observed, Outcome
 from dmfpeer.sim.links import Links
 
-# Roughly a rack, a site, a metro area, a continent, an ocean, and the far side of the world.
-BAND_EDGES_MS = (0.0, 1.0, 5.0, 20.0, 50.0, 100.0, 200.0, np.inf)
+# Roughly a rack, a zone, near and far zones, neighboring cities, a continent, an ocean, and beyond.
+BAND_EDGES_MS = (0.0, 0.12, 0.4, 1.0, 5.0, 20.0, 50.0, 100.0, 200.0, np.inf)
 # The points at which a distribution is drawn.
 CURVE_SHARES = np.linspace(0, 1, 201)
 
@@ -41,6 +42,17 @@ class Band:
     to_ms: float | None
     unmeasured: Errors | None
     measured: Errors | None
+    interval_coverage: float | None  # on unmeasured pairs
+
+
+@dataclass(frozen=True)
+class AnswerBand:
+    """One peer's answers for all pairs of a band, measured or not."""
+
+    from_ms: float
+    to_ms: float | None
+    errors: Errors | None
+    interval_coverage: float | None
 
 
 @dataclass(frozen=True)
@@ -58,7 +70,7 @@ class Scores:
 
 def scorable(links: Links) -> Pairs:
     """The pairs of different live hosts that have a true RTT now."""
-    pairs: Pairs = (links.truth_ms > 0) & np.outer(links.up, links.up) & ~links.cut
+    pairs: Pairs = (links.truth_ms > 0) & np.outer(links.running, links.running) & ~links.cut
     np.fill_diagonal(pairs, False)
     return pairs
 
@@ -98,20 +110,47 @@ def errors(truth_ms: Floats, predicted_ms: Floats, pairs: Pairs) -> Errors | Non
 
 def nearest_regret_ms(truth_ms: Floats, answered_ms: Floats, pairs: Pairs) -> float | None:
     """The mean RTT from a host to the peer that it names nearest, less that to its true nearest."""
-    asked = pairs.any(axis=1)
-    if not asked.any():
+    if not pairs.any():
         return None
+    named_ms, best_ms = named_nearest_ms(truth_ms, answered_ms, pairs)
+    return float(np.mean(named_ms - best_ms))
+
+
+def named_nearest_ms(truth_ms: Floats, answered_ms: Floats, pairs: Pairs) -> tuple[Floats, Floats]:
+    """For each row with a pair: the true RTT to the column that is answered nearest, and to the nearest."""
+    asked = pairs.any(axis=1)
     pairs, truth_ms = pairs[asked], truth_ms[asked]
     # A peer without an answer ranks last, yet ahead of one that cannot be scored.
     ranks = np.where(pairs, np.nan_to_num(answered_ms[asked], nan=sys.float_info.max), np.inf)
-    named_ms = truth_ms[np.arange(len(ranks)), ranks.argmin(axis=1)]
-    return float(np.mean(named_ms - np.where(pairs, truth_ms, np.inf).min(axis=1)))
+    return truth_ms[np.arange(len(ranks)), ranks.argmin(axis=1)], np.where(pairs, truth_ms, np.inf).min(
+        axis=1
+    )
 
 
-def interval_coverage(truth_ms: Floats, outcome: Outcome, pairs: Pairs) -> float | None:
+def interval_coverage(truth_ms: Floats, outcome: Outcome | Observed, pairs: Pairs) -> float | None:
     if outcome.low_ms is None or outcome.high_ms is None or not pairs.any():
         return None
     return float(((outcome.low_ms <= truth_ms) & (truth_ms <= outcome.high_ms))[pairs].mean())
+
+
+def answer_bands(
+    truth_ms: Floats, observed: Observed, pairs: Pairs, by_ms: Floats | None = None
+) -> tuple[AnswerBand, ...]:
+    """`by_ms` puts each pair in its band, if the truth is not to."""
+    return tuple(
+        AnswerBand(
+            *edges, errors(truth_ms, observed.rtt_ms, inside), interval_coverage(truth_ms, observed, inside)
+        )
+        for edges, inside in _bands(truth_ms if by_ms is None else by_ms, pairs)
+    )
+
+
+def _bands(truth_ms: Floats, pairs: Pairs) -> Iterator[tuple[tuple[float, float | None], Pairs]]:
+    """The edges and the pairs of each band that has any."""
+    for from_ms, to_ms in itertools.pairwise(BAND_EDGES_MS):
+        inside = pairs & (from_ms <= truth_ms) & (truth_ms < to_ms)
+        if inside.any():
+            yield (from_ms, to_ms if to_ms < np.inf else None), inside
 
 
 def score(links: Links, outcome: Outcome, measured: Pairs | None = None) -> Scores:
@@ -126,11 +165,10 @@ def score(links: Links, outcome: Outcome, measured: Pairs | None = None) -> Scor
         predicted_ms = outcome.predicted_ms
         return errors(truth_ms, predicted_ms, chosen & ~seen), errors(truth_ms, predicted_ms, chosen & seen)
 
-    bands = []
-    for from_ms, to_ms in itertools.pairwise(BAND_EDGES_MS):
-        inside = pairs & (from_ms <= truth_ms) & (truth_ms < to_ms)
-        if inside.any():
-            bands.append(Band(from_ms, to_ms if to_ms < np.inf else None, *apart(inside)))
+    bands = (
+        Band(*edges, *apart(inside), interval_coverage(truth_ms, outcome, inside & ~seen))
+        for edges, inside in _bands(truth_ms, pairs)
+    )
     return Scores(
         *apart(pairs),
         all=errors(truth_ms, outcome.predicted_ms, pairs),

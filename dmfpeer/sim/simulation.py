@@ -2,13 +2,14 @@
 
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from dmfpeer.atomic import replacing
 from dmfpeer.core.config import PeerConfig
 from dmfpeer.datasets.matrix import LatencyMatrix
-from dmfpeer.sim.algorithm import AlgorithmFactory, Outcome
+from dmfpeer.sim.algorithm import AlgorithmFactory, Observed, Outcome
 from dmfpeer.sim.baselines import dmf
 from dmfpeer.sim.baselines.central import Nmf, Svd
 from dmfpeer.sim.baselines.ides import Ides
@@ -16,6 +17,7 @@ from dmfpeer.sim.baselines.phoenix import Phoenix
 from dmfpeer.sim.baselines.vivaldi import Vivaldi
 from dmfpeer.sim.links import Conditions, Links, check_size
 from dmfpeer.sim.network import Mesh
+from dmfpeer.sim.scenario import Scenario
 from dmfpeer.tuning import DEFAULT, Tuning
 
 DAEMON_NEIGHBORS = PeerConfig.neighbors
@@ -46,6 +48,7 @@ class Simulation:
         seed: int = 0,
         directed: bool = False,
         conditions: Conditions | None = None,
+        scenario: Scenario | None = None,
         tuning: Tuning = DEFAULT,
     ) -> None:
         check_size(matrix)
@@ -57,21 +60,48 @@ class Simulation:
         self.algorithm, self.seed, self.directed, self.unit = algorithm, seed, directed, matrix.unit
         self.frames, self.origin = len(matrix.rtt_ms), matrix.origin
         self.tick = 0  # how many have been run
-        factory = partial(Mesh, tuning=tuning) if algorithm == "dmfpeer" else factory
+        self.scenario = scenario or Scenario()
+        self._changes = set(self.scenario.changes())
+        self._killed: set[int] = set()
+        factory = partial(Mesh, tuning=tuning, tags=self.scenario.tags) if algorithm == "dmfpeer" else factory
         self._hosts = factory(self.links, self.neighbors, seed, directed)
 
     def run_until(self, tick: int) -> None:
         while self.tick < tick:
             self.links.advance(self.tick)
+            self._apply_faults()
             self._hosts.step(self.tick)
             self.tick += 1
 
     def outcome(self) -> Outcome:
         return self._hosts.outcome()
 
-    def save(self, outcome: Outcome, path: Path) -> None:
-        arrays = {name: array for name, array in vars(outcome).items() if array is not None}
-        for name in ("names", "truth_ms", "measured", "probes", "up"):
-            arrays[name] = getattr(self.links, name)
+    def observed(self, host: int) -> Observed:
+        """A baseline's hosts all predict from everyone's coordinates, so all answer alike."""
+        if isinstance(self._hosts, Mesh):
+            return self._hosts.observed(host)
+        return Observed(self.outcome().predicted_ms)
+
+    def _apply_faults(self) -> None:
+        links, before = self.links, self._killed
+        if self.tick in self._changes:
+            added_ms, loss, self._killed = self.scenario.effects(self.tick, links.names)
+            links.impose(added_ms, loss)
+        if isinstance(self._hosts, Mesh):
+            links.killed |= self._killed
+            for host in sorted(before - self._killed):
+                self._hosts.start(host)
+        else:  # a baseline has no daemon apart from its host
+            links.up[list(before)] = True
+            links.up[list(self._killed)] = False
+
+    def save(self, outcome: Outcome, observed: Observed, path: Path) -> None:
+        arrays: dict[str, Any] = vars(outcome) | {
+            "observed_ms": observed.rtt_ms,
+            "observed_low_ms": observed.low_ms,
+            "observed_high_ms": observed.high_ms,
+            "up": self.links.running,
+        }
+        arrays |= {name: getattr(self.links, name) for name in ("names", "truth_ms", "measured", "probes")}
         with replacing(path) as file:  # given a name, numpy would add a suffix to it
-            np.savez(file, **arrays)
+            np.savez(file, **{name: array for name, array in arrays.items() if array is not None})

@@ -18,6 +18,7 @@ from typing import Any
 import numpy as np
 
 from dmfpeer.client import Client
+from dmfpeer.datasets.fleet import Tags
 from dmfpeer.errors import DmfpeerError
 from dmfpeer.testbed.network import Network, Process
 from dmfpeer.testbed.router import python_command
@@ -29,14 +30,18 @@ POLL_S = 0.1
 
 
 class Cluster:
-    """`settings` are further flags of `dmfpeer run`. The daemons end with the network."""
+    """`settings` are further flags of `dmfpeer run`, and `tags` go by the matrix's names.
 
-    def __init__(self, network: Network, settings: Sequence[str] = ()) -> None:
+    The daemons end with the network.
+    """
+
+    def __init__(self, network: Network, settings: Sequence[str] = (), tags: Tags | None = None) -> None:
         self.network = network
         self.names = network.names
         self.processes: dict[int, Process] = {}
         self.started_at = time.monotonic()
         self._settings = list(settings)
+        self._tags = tags or {}
         self._apis: dict[int, str] = {}
         self._lock = threading.Lock()
         key = subprocess.check_output([*python_command("dmfpeer"), "keygen"], text=True)
@@ -57,6 +62,7 @@ class Cluster:
         network, name = self.network, self.names[host]
         listen = network.listen_address(host)
         reachable = np.flatnonzero(np.isfinite(network.links.matrix_ms[host]))
+        tags = {"site": re.sub(r"-[0-9]+$", "", name)} | self._tags.get(network.links.labels[host], {})
         flags = [
             f"--name={name}",
             f"--listen={network.address(host)}:{network.peer_port}",
@@ -64,7 +70,7 @@ class Cluster:
             f"--metrics={network.address(host)}:{network.metrics_port}",
             f"--key-file={self.key_file}",
             f"--state-dir={network.directory / f'{name}.state'}",
-            f"--tag=site={re.sub(r'-[0-9]+$', '', name)}",
+            *(f"--tag={key}={value}" for key, value in tags.items()),
             *(f"--join={network.address(seed)}:{network.peer_port}" for seed in reachable[:SEEDS]),
         ]
         command = [*python_command("dmfpeer"), "run", *flags, *self._settings, *settings]

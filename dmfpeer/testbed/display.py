@@ -3,6 +3,7 @@
 from typing import Any
 
 from dmfpeer.datasets.origin import Origin
+from dmfpeer.sim.bands import bands_table, percent
 from dmfpeer.terminal import table
 
 EXAMPLES = 10
@@ -24,7 +25,7 @@ def progress_line(report: dict[str, Any]) -> str:
         f"{measured / len(pairs):4.0%} of pairs probed  {answered / len(pairs):4.0%} answered"
     )
     if score["pairs"]:
-        line += f"  median error {_percent(score['median_error']):>6}  p90 {_percent(score['p90_error']):>6}"
+        line += f"  median error {percent(score['median_error']):>6}  p90 {percent(score['p90_error']):>6}"
     return line
 
 
@@ -46,12 +47,19 @@ def report_text(report: dict[str, Any]) -> str:
         [
             label,
             *map(str, (score["pairs"], score["unanswered"])),
-            *map(_percent, (score["median_error"], score["p90_error"])),
+            *map(percent, (score["median_error"], score["p90_error"])),
         ]
         for key, label in SCORES.items()
         for score in [report[key]]
     ]
     lines.append(table([SCORES_HEADER, *scores], range(1, 5)))
+    lines += ["", bands_table(report["bands"])]
+    if report["own_delay_ms"]:
+        lines += [
+            "",
+            f"The emulated network adds {report['own_delay_ms']:.3f} ms of its own, as measured on the "
+            "shortest paths.\nTrue RTTs and errors include it; bands go by the RTT without it.",
+        ]
     broken = report["broken_pairs"]
     if broken["pairs"]:
         lines += [
@@ -68,11 +76,8 @@ def _examples(report: dict[str, Any]) -> list[list[str]]:
     rows = []
     for pair in (pairs[(2 * step + 1) * len(pairs) // (2 * count)] for step in range(count)):
         true_ms, rtt_ms = pair["true_ms"], pair["rtt_ms"]
+        true_ms = true_ms and true_ms + (report["own_delay_ms"] or 0)
         error = f"{rtt_ms / true_ms - 1:+.1%}" if true_ms and rtt_ms is not None else "-"
         times = ["-" if ms is None else f"{ms:.2f}" for ms in (true_ms, rtt_ms, pair["predicted_ms"])]
         rows.append([pair["from"], pair["to"], pair["source"], *times, error])
     return rows
-
-
-def _percent(fraction: float | None) -> str:
-    return "-" if fraction is None else f"{fraction:.1%}"

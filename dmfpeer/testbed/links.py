@@ -47,6 +47,7 @@ class Links:
     def __init__(self, matrix: LatencyMatrix, jitter: float = DEFAULT_JITTER) -> None:
         if not 2 <= len(matrix.names) <= MAX_HOSTS:
             raise InputError(f"a testbed holds 2 to {MAX_HOSTS} hosts, not {len(matrix.names)}")
+        self.labels = matrix.names  # as a scenario has them
         self.names = host_names(matrix.names)
         self.jitter = jitter
         self.matrix_ms = matrix.symmetric().rtt_ms[0]
@@ -95,6 +96,12 @@ class Links:
     def heal(self) -> None:
         self.rtt_ms = np.nan_to_num(self.matrix_ms)
         self.loss = np.isnan(self.matrix_ms).astype(np.float64)
+
+    def impose(self, added_ms: NDArray[np.float64], round_trip_loss: NDArray[np.float64]) -> None:
+        """Put these in the place of all faults so far."""
+        self.heal()
+        self.rtt_ms = np.minimum(self.rtt_ms + added_ms, MAX_RTT_MS)
+        self.loss = np.maximum(self.loss, 1 - np.sqrt(1 - round_trip_loss))
 
     def _between(self, hosts: Sequence[int], others: Sequence[int] | None) -> NDArray[np.bool_]:
         pairs = np.zeros(self.rtt_ms.shape, dtype=bool)

@@ -9,9 +9,11 @@ from typing import Any
 
 from dmfpeer.client import API_PORT
 from dmfpeer.errors import DmfpeerError, InputError
+from dmfpeer.sim.scenario import Scenario
 from dmfpeer.testbed.cluster import Cluster
 from dmfpeer.testbed.display import progress_line
 from dmfpeer.testbed.report import Scorer
+from dmfpeer.testbed.schedule import play
 
 PROGRESS_EVERY_S = 5.0
 IDLE_EVERY_S = 30.0  # well within the time for which a peer keeps a measurement
@@ -53,16 +55,21 @@ class Session:
         with self._daemons_lock:
             self._cluster.start_all(on_progress)
 
-    def watch(self, duration_s: float) -> dict[str, Any]:
+    def play(self, scenario: Scenario, tick_s: float) -> None:
+        """Carry out the scenario's faults in the background."""
+        arguments = scenario, self._cluster, tick_s, self._daemons_lock, self._say
+        threading.Thread(target=play, args=arguments, daemon=True).start()
+
+    def watch(self, duration_s: float, asked: int | None = None) -> dict[str, Any]:
         """Show progress until the cluster is that old, and return the report of that moment."""
         while (age_s := time.monotonic() - self._cluster.started_at) < duration_s:
             time.sleep(min(PROGRESS_EVERY_S - age_s % PROGRESS_EVERY_S, duration_s - age_s))
             if time.monotonic() - self._cluster.started_at < duration_s:
                 try:
-                    self._say(progress_line(self._scorer.report()))
+                    self._say(progress_line(self._scorer.report(asked)))
                 except DmfpeerError as error:  # a fault took the peer away in mid-question
                     self._say(str(error))
-        return self._report(None)
+        return self._scorer.report(asked) | self._read
 
     def idle(self) -> None:
         """Never returns. It keeps noting which pairs get measured, since a peer forgets old measurements."""

@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 
 from dmfpeer.cli import main, simulate
+from dmfpeer.cli.matrix_options import SHAPE_NAMES
+from dmfpeer.datasets.fleet import SHAPES
 from dmfpeer.datasets.world import synthetic_world
 from dmfpeer.sim.simulation import ALGORITHMS
 
@@ -30,7 +32,8 @@ def dmfpeer(tmp_path, monkeypatch, capsys):
     return run
 
 
-def test_the_command_offers_every_algorithm():
+def test_the_command_offers_every_algorithm_and_shape():
+    assert SHAPE_NAMES == SHAPES
     assert tuple(ALGORITHMS) == simulate.ALGORITHM_NAMES
 
 
@@ -40,8 +43,12 @@ def test_a_run_saves_what_it_scored_and_repeats_even_when_plotted(dmfpeer, tmp_p
     status, out, _ = dmfpeer(f"{line} --save run.npz")
     assert status == 0
     saved = np.load("run.npz")
-    square = {"truth_ms", "predicted_ms", "answered_ms", "measured"}
-    square |= {"low_ms", "high_ms", "age_s"} if algorithm == "dmfpeer" else set()
+    square = {"truth_ms", "predicted_ms", "answered_ms", "observed_ms", "measured"}
+    square |= (
+        {"low_ms", "high_ms", "age_s", "observed_low_ms", "observed_high_ms"}
+        if algorithm == "dmfpeer"
+        else set()
+    )
     assert {name for name in saved if saved[name].shape == (HOSTS, HOSTS)} == square
     assert saved["probes"].shape == saved["bytes_sent"].shape == (HOSTS,)
     pairs = ~np.eye(HOSTS, dtype=bool)
@@ -49,6 +56,20 @@ def test_a_run_saves_what_it_scored_and_repeats_even_when_plotted(dmfpeer, tmp_p
     assert json.loads(out)["scores"]["all"]["p50"] == pytest.approx(np.median(relative))
     assert dmfpeer(f"{line} --plot run.png")[1] == out
     assert (tmp_path / "run.png").read_bytes().startswith(PNG)
+
+
+def test_a_fleet_is_scored_by_band_as_the_observer_answers(dmfpeer):
+    Path("s.json").write_text('{"faults": [{"tick": 0, "kind": "slow", "hosts": ["iad-1"], "ms": 1000}]}')
+    _, out, _ = dmfpeer(
+        "simulate --hosts 6 --ticks 15 --scenario s.json --observer syd-2 --json --save run.npz"
+    )
+    saved, bands = np.load("run.npz"), json.loads(out)["observer"]["bands"]
+    truth_ms, observer = saved["truth_ms"], saved["names"].tolist().index("syd-2")
+    assert saved["observed_ms"][observer] == pytest.approx(saved["answered_ms"][observer], nan_ok=True)
+    assert (truth_ms > 1000).sum() == 10
+    inside = (saved["observed_low_ms"] <= truth_ms) & (truth_ms <= saved["observed_high_ms"])
+    assert (bands[0]["to_ms"], bands[0]["errors"]["pairs"]) == (0.12, 4)
+    assert bands[-1]["interval_coverage"] == inside[truth_ms >= 200].mean()
 
 
 def test_the_report_states_the_unit(dmfpeer):
@@ -129,6 +150,10 @@ def test_progress_goes_to_standard_error(dmfpeer, monkeypatch):
         ("world.npy --plot run.png --save run.png", "its own file"),
         ("world.npy --loss 5", "--loss"),
         ("world.npy --jitter nan", "--jitter"),
+        ("", "--hosts"),
+        ("world.npy --shape hub", "synthetic fleet"),
+        ("--hosts 4 --observer fra1", "'fra-1'"),
+        ("world.npy --scenario absent.json", "absent.json"),
         ("world.npy --ticks 0", "--ticks"),
     ],
 )

@@ -52,8 +52,14 @@ class Running:
 
     def settles(self):
         def is_accurate():
-            score = self.report()["all_pairs"]
-            return not score["unanswered"] and score["median_error"] < 0.03 and score["p90_error"] < 0.15
+            report = self.report()
+            # Within a rack, a busy machine's noise is as large as the RTT.
+            far = [band["errors"] for band in report["bands"] if band["from_ms"] >= 5]
+            return (
+                not report["all_pairs"]["unanswered"]
+                and far
+                and all(each["p50"] < 0.03 and each["p90"] < 0.15 for each in far)
+            )
 
         return eventually(is_accurate, 120, 1)
 
@@ -93,10 +99,17 @@ def test_a_mesh_learns_the_network_and_follows_its_faults():
 def test_a_matrix_file_sets_the_delays_and_ctrl_c_ends_every_daemon(tmp_path):
     matrix = tmp_path / "rtt.csv"
     matrix.write_text("source,destination,rtt_ms\nNew York,Oslo,90\nOslo,Rome,40\n")
-    with Running(str(matrix), "--jitter=0") as testbed:
+    scenario = tmp_path / "scenario.json"
+    slow = {"tick": 0, "kind": "slow", "hosts": ["Rome"], "ms": 20}
+    scenario.write_text(json.dumps({"tags": {"New York": {"zone": "us-a"}}, "faults": [slow]}))
+    with (
+        Running(str(matrix), "--jitter=0", f"--scenario={scenario}") as testbed,
+        Client(testbed.api) as first,
+    ):
+        assert first.matrix({"zone": "us-a", "site": "new-york"})["names"] == ["new-york"]
         hosts = testbed.hosts()
         assert [host["name"] for host in hosts] == ["new-york", "oslo", "rome"]
-        assert [pair["true_ms"] for pair in testbed.report()["pairs"]] == [90, None, 40]
+        assert [pair["true_ms"] for pair in testbed.report()["pairs"]] == [90, None, 60]
         assert testbed.report()["input"]["file"] == str(matrix)
         assert "destination = destination, value = rtt_ms; in ms" in testbed.run("report")
         assert testbed.settles()

@@ -22,7 +22,16 @@ def test_unmeasured_pairs_are_scored_apart_and_silence_counts_as_wrong():
         "sources": ["sppp", "pspp", "ppsm", "ppms"],
     }
     measured = [["b"], [], [], ["a", "b"]]
-    client = SimpleNamespace(matrix=lambda predicted: matrix, peers=list)
+    client = SimpleNamespace(
+        matrix=lambda predicted: matrix,
+        peers=list,
+        distances=lambda pairs: [
+            {"low_ms": 90, "high_ms": 100 + 5 * ("a" in pair)}
+            if "b" in pair
+            else {"low_ms": None, "high_ms": None}
+            for pair in pairs
+        ],
+    )
     cluster = SimpleNamespace(
         names=links.names,
         started_at=0,
@@ -43,6 +52,7 @@ def test_unmeasured_pairs_are_scored_apart_and_silence_counts_as_wrong():
         "median_error": 0.15,
         "p90_error": 0.19,
     }
+    assert [(band["from_ms"], band["interval_coverage"]) for band in report["bands"]] == [(100, 0.4)]
     assert report["model_alone"]["median_error"] == 0.5
     assert report["broken_pairs"] == {"pairs": 1, "noticed": 0}
     assert "b c predicted 100.00 80.00 150.00 -20.0%" in " ".join(report_text(report).split())

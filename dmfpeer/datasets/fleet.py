@@ -122,7 +122,8 @@ def _layout(hosts: int, shape: str) -> tuple[NDArray[np.intp], NDArray[np.intp]]
 
 def _apportion(total: int, weights: NDArray[np.float64]) -> NDArray[np.intp]:
     """Whole numbers in about these proportions that add up to `total`."""
-    return np.diff(np.rint(total * weights.cumsum() / weights.sum()).astype(np.intp), prepend=0)
+    ends: NDArray[np.intp] = np.rint(total * weights.cumsum() / weights.sum()).astype(np.intp)
+    return np.diff(ends, prepend=0)
 
 
 def _divide(sizes: NDArray[np.intp], counts: NDArray[np.intp]) -> NDArray[np.intp]:

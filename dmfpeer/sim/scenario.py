@@ -103,7 +103,7 @@ def read_scenario(path: Path | None, names: Sequence[str], running: Sequence[str
         text = stream.read()
     try:
         content = json.loads(text, object_pairs_hook=_without_repeats)
-        scenario = msgspec.convert(content, Scenario)
+        scenario = msgspec.convert(content, Scenario, strict=False)  # takes a tick of 600.0
         _check_names(scenario.tags, names, "$.tags")
         for name, tags in scenario.tags.items():
             try:

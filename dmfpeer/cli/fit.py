@@ -186,9 +186,9 @@ def _describe(report: dict[str, Any]) -> list[str]:
     if report["ladder"]:
         title, rmse = f"on {report['test_edges']:,} test edges", f"RMSE {report['unit'] or ''}".strip()
         lines += ["", f"{title:<24}{rmse:>10}{'median error':>14}{'p90 error':>11}"]
-        for name, scores in zip(
-            ("global mean", "with biases", "with factors"), report["ladder"].values(), strict=True
-        ):
+        rungs = zip(("global mean", "with biases", "with factors"), report["ladder"].values(), strict=True)
+        bands = [(f"  {each['from']:g}-{each['to']:g} ({each['edges']:,})", each) for each in report["bands"]]
+        for name, scores in (*rungs, *bands):
             median, p90 = (scores[f"{key}_relative_error"] for key in ("median", "p90"))
             relative = "" if median is None else f"{median:>14.1%}{p90:>11.1%}"
             lines.append(f"{name:<24}{scores['rmse']:>10.4g}{relative}")

@@ -22,7 +22,7 @@ from dmfpeer.fit.learner import COLUMNS, ROWS, Learner, Learners, MemoryStore, W
 from dmfpeer.fit.logs import LogReader
 from dmfpeer.fit.model import About, save_model
 from dmfpeer.fit.spool import Spool
-from dmfpeer.fit.symmetry import looks_symmetric
+from dmfpeer.fit.symmetry import looks_symmetric, shares_ids
 from dmfpeer.fit.training import BIASES, Progress, Training
 
 # Workers that die again and again at the same point are out of memory, and would go on dying.
@@ -124,6 +124,11 @@ def fit_log(log: Log, out: Path, settings: Settings, machines: Machines, say: Sa
     with closing(spool.file):
         symmetric = looks_symmetric(spool) if settings.symmetric is None else settings.symmetric
         grid = build_grid(spool, blocks, settings.seed, symmetric, machines.threads)
+    if not symmetric and shares_ids(spool) and settings.symmetric is None:
+        say(
+            "taken as directed: the test error holds only for pairs like those listed, and not for their "
+            "reverses; if an edge stands for its reverse too, give --symmetric"
+        )
     losses: list[int] = []
     with closing(grid.file):
         if not grid.edges(TRAINING, VALIDATION):
@@ -213,6 +218,7 @@ def _outcome(grid: Grid, progress: Progress) -> Report:
         "test_edges": grid.edges(TEST, UNSCORED),
         "test": progress.ladder.get("biases" if model == BIASES else "factors"),
         "ladder": progress.ladder,
+        "bands": progress.bands,
         "grid": described[BIASES + 1 :],
         "updates_per_s": progress.updates / progress.learning_s,
     }

@@ -1,6 +1,6 @@
 """How well predictions match held-out edges."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -39,3 +39,17 @@ def score(scale: Scale, targets: Floats, predicted: Floats) -> dict[str, float |
         "median_relative_error": median,
         "p90_relative_error": p90,
     }
+
+
+def score_bands(scale: Scale, targets: Floats, predicted: Floats) -> list[dict[str, Any]]:
+    """The scores within each power of ten of the true value. Only RTTs are sure to be positive."""
+    if not scale.robust:
+        return []
+    # Rounding keeps a value such as 10 in its band after its way through a 32-bit target.
+    powers = np.floor(np.log10(scale.values(targets)).round(5))
+    return [
+        {"from": 10**power, "to": 10 ** (power + 1), "edges": int(inside.sum())}
+        | score(scale, targets[inside], predicted[inside])
+        for power in np.unique(powers).tolist()
+        for inside in [powers == power]
+    ]

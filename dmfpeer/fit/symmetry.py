@@ -35,9 +35,21 @@ def _pair_sample(spool: Spool) -> Edges:
     return np.concatenate(sample)
 
 
+def _reverses_by_chance(sources: NDArray[np.int64], destinations: NDArray[np.int64]) -> float:
+    """How many pairs would be listed both ways if each source chose its destinations at random."""
+    sources, destinations = np.divmod(np.unique(sources << 32 | destinations), 1 << 32)
+    ids = max(sources.max(initial=0), destinations.max(initial=0)) + 1
+    sent, received = np.bincount(sources, minlength=ids), np.bincount(destinations, minlength=ids)
+    return float(sent[destinations] @ received[sources]) / max(1, 2 * len(sources))
+
+
+def shares_ids(spool: Spool) -> bool:
+    """Whether most ids are both sources and destinations."""
+    return bool(2 * (spool.degrees > 0).all(axis=0).sum() >= spool.degrees.any(axis=0).sum())
+
+
 def looks_symmetric(spool: Spool) -> bool:
-    on_both_sides = (spool.degrees > 0).all(axis=0)
-    if 2 * on_both_sides.sum() < spool.degrees.any(axis=0).sum():
+    if not shares_ids(spool):
         return False
     edges = _pair_sample(spool)
     edges = edges[edges[:, 0] != edges[:, 1]]
@@ -52,7 +64,10 @@ def looks_symmetric(spool: Spool) -> bool:
     if len(there) >= 2 * MIN_EVIDENCE:
         differences = np.abs(values[there] - values[back])
         return bool(np.median(differences - MAX_RELATIVE_DIFFERENCE * np.abs(values[there])) < 0)
-    # Each pair is listed one way only. Ranks keep outliers out of the hosts' means.
+    # A log that never lists a pair's reverse, where chance would often, takes the pair to have no direction.
+    if not len(there) and _reverses_by_chance(sources, destinations) >= MIN_EVIDENCE:
+        return True
+    # The log is too sparse for that to show. Ranks keep outliers out of the hosts' means.
     ranks = np.searchsorted(np.sort(values), values)
     counts = np.array([np.bincount(ids, minlength=spool.degrees.shape[1]) for ids in (sources, destinations)])
     sums = np.array([np.bincount(ids, ranks, spool.degrees.shape[1]) for ids in (sources, destinations)])

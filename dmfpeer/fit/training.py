@@ -14,7 +14,7 @@ from dmfpeer.fit.blocks import PARTS, TEST, TRAINING, VALIDATION, Grid
 from dmfpeer.fit.candidate import MAX_RESTARTS, Candidate, diverged
 from dmfpeer.fit.kernel import new_block
 from dmfpeer.fit.learner import COLUMNS, ROWS, Learners
-from dmfpeer.fit.scores import Fit, measure_fit, score
+from dmfpeer.fit.scores import Fit, measure_fit, score, score_bands
 
 DEFAULT_STEP = 1.2
 DEFAULT_RIDGE = 2.0
@@ -45,6 +45,7 @@ class Progress:
     chosen: int | None = None
     final_epochs: int = 0
     ladder: dict[str, Any] = field(default_factory=dict)
+    bands: list[dict[str, Any]] = field(default_factory=list)
 
     @classmethod
     def start(
@@ -152,6 +153,7 @@ class Training:
         factored = [model for model in losses if model != BIASES]
         if not factored:
             raise DmfpeerError("the fit diverged, so nothing was saved; give a smaller --step, or none")
+        progress.chosen = min(losses, key=losses.__getitem__)
         if self._held_out:
             targets, _, *predicted = self._learners.predict(
                 [BIASES, min(factored, key=losses.__getitem__)], TEST
@@ -160,4 +162,4 @@ class Training:
                 ("mean", "biases", "factors"), [np.full_like(targets, scale.mean), *predicted], strict=True
             )
             progress.ladder = {name: score(scale, targets, each) for name, each in rungs}
-        progress.chosen = min(losses, key=losses.__getitem__)
+            progress.bands = score_bands(scale, targets, predicted[progress.chosen != BIASES])

@@ -186,7 +186,10 @@ def _describe(report: dict[str, Any]) -> list[str]:
     if report["ladder"]:
         title, rmse = f"on {report['test_edges']:,} test edges", f"RMSE {report['unit'] or ''}".strip()
         lines += ["", f"{title:<24}{rmse:>10}{'median error':>14}{'p90 error':>11}"]
-        rungs = zip(("global mean", "with biases", "with factors"), report["ladder"].values(), strict=True)
+        rungs = [
+            ("global mean" if name == "mean" else f"with {name}", each)
+            for name, each in report["ladder"].items()
+        ]
         bands = [(f"  {each['from']:g}-{each['to']:g} ({each['edges']:,})", each) for each in report["bands"]]
         for name, scores in (*rungs, *bands):
             median, p90 = (scores[f"{key}_relative_error"] for key in ("median", "p90"))
@@ -199,6 +202,8 @@ def _describe(report: dict[str, Any]) -> list[str]:
         if report["rank"]
         else "biases alone: no factors helped"
     )
+    if report["sites"]:
+        model = f"{report['sites']} sites, which beat {model}"
     lines += [
         "",
         f"saved {report['model']} ({model}) after {report['epochs']} + {report['final_epochs']} epochs",

@@ -21,6 +21,7 @@ from dmfpeer.fit.kernel import Block, learned
 from dmfpeer.fit.learner import COLUMNS, ROWS, Learner, Learners, MemoryStore, WorkerLost
 from dmfpeer.fit.logs import LogReader
 from dmfpeer.fit.model import About, save_model
+from dmfpeer.fit.site_model import SiteModel, fit_sites
 from dmfpeer.fit.spool import Spool
 from dmfpeer.fit.symmetry import looks_symmetric, shares_ids
 from dmfpeer.fit.training import BIASES, Progress, Training
@@ -137,7 +138,9 @@ def fit_log(log: Log, out: Path, settings: Settings, machines: Machines, say: Sa
             try:
                 with machines.learners(grid) as learners:
                     progress = _train(spool.edges, grid, learners, settings, checkpoint)
-                    _save(out, log, grid, symmetric, learners, progress)
+                    best = min(each.loss for each in progress.candidates if each.loss is not None)
+                    sites = fit_sites(grid, best) if symmetric and progress.ladder else None
+                    _save(out, log, grid, symmetric, learners, progress, sites)
                 break
             except WorkerLost as error:
                 reached = checkpoint.progress()
@@ -159,7 +162,7 @@ def fit_log(log: Log, out: Path, settings: Settings, machines: Machines, say: Sa
         "symmetric": symmetric,
         "scale": settings.scale,
         "unit": log.unit,
-        **_outcome(grid, progress),
+        **_outcome(grid, progress, sites),
         "resumed": saved is not None,
         "workers": machines.workers,
         "workers_lost": len(losses),
@@ -187,19 +190,27 @@ def _train(
     return progress
 
 
-def _save(out: Path, log: Log, grid: Grid, symmetric: bool, learners: Learners, progress: Progress) -> None:
+def _save(
+    out: Path,
+    log: Log,
+    grid: Grid,
+    symmetric: bool,
+    learners: Learners,
+    progress: Progress,
+    sites: SiteModel | None,
+) -> None:
     (model,) = progress.models
-    rank = progress.candidates[model].rank
+    rank = sites.sites if sites else progress.candidates[model].rank
 
     def rows(side: int) -> Iterator[Block]:
         return (learned(learners.get(model, side, block), rank) for block in range(grid.blocks))
 
     names = [[log.names[number] for number in np.concatenate(ids).tolist()] for ids in grid.ids]
     about = About(grid.scale, rank, symmetric, log.unit, list(log.labels))
-    save_model(out, about, names, [rows(ROWS), rows(COLUMNS)])
+    save_model(out, about, names, [[sites.rows[side]] if sites else rows(side) for side in (ROWS, COLUMNS)])
 
 
-def _outcome(grid: Grid, progress: Progress) -> Report:
+def _outcome(grid: Grid, progress: Progress, sites: SiteModel | None) -> Report:
     described = [
         {
             "rank": each.rank,
@@ -212,7 +223,7 @@ def _outcome(grid: Grid, progress: Progress) -> Report:
         for each in progress.candidates
     ]
     (model,) = progress.models
-    return {
+    outcome = {
         **described[model],
         "final_epochs": progress.final_epochs,
         "test_edges": grid.edges(TEST, UNSCORED),
@@ -221,4 +232,14 @@ def _outcome(grid: Grid, progress: Progress) -> Report:
         "bands": progress.bands,
         "grid": described[BIASES + 1 :],
         "updates_per_s": progress.updates / progress.learning_s,
+        "sites": None,
     }
+    if sites:
+        outcome |= {
+            "sites": sites.sites,
+            "validation_loss": sites.loss,
+            "test": sites.test,
+            "bands": sites.bands,
+            "ladder": progress.ladder | {"sites": sites.test},
+        }
+    return outcome

@@ -1,6 +1,7 @@
 """Runs `dmfpeer fit` beside LIBMF. Needs dmfpeer[fit] and `pip install libmf`, which needs a C++ compiler.
 
 python scripts/bench fit accuracy DATA/ripe717.npz
+python scripts/bench fit fleet
 python scripts/bench fit speed --edges 10000000
 python scripts/bench fit write log.csv --edges 10000000
 """
@@ -18,6 +19,7 @@ import click
 import numpy as np
 import polars as pl
 
+from dmfpeer.datasets.fleet import SHAPES, synthetic_fleet
 from dmfpeer.datasets.read import read_matrix
 from dmfpeer.datasets.world import synthetic_world
 from dmfpeer.fit.model import Model
@@ -140,6 +142,30 @@ def accuracy(matrix, share, seed):
             results.append((error(np.nan_to_num(np.einsum("ik,ik->i", p[a], q[b])) ** 2), rank, ridge))
         best, rank, ridge = min(results)
         print(f"LIBMF, {loss} loss, {given}: {best:.4f} (rank {rank}, lambda {ridge}), {best / ours:.2f}x")
+
+
+@main.command()
+@click.option("--shape", type=click.Choice(SHAPES), default="regions", show_default=True)
+@click.option("--hosts", default=300, show_default=True)
+@click.option("--share", default=0.2, show_default=True, help="Of the pairs, to train on.")
+@click.option("--seed", "seeds", multiple=True, default=[0], show_default=True)
+def fleet(shape, hosts, share, seeds):
+    """How often the host named nearest is in another place. Pairs are listed once, in inventory order."""
+    for seed in seeds:
+        matrix, tags = synthetic_fleet(hosts, seed, shape)
+        places = list(tags.values())
+        inventory = np.argsort([place["rack"] for place in places])
+        pairs = inventory[np.transpose(np.triu_indices(hosts, 1))]
+        i, j = pairs[np.random.default_rng(seed).random(len(pairs)) < share].T
+        predict, report, _ = run_dmfpeer([(i, j, matrix.rtt_ms[0][i, j])], Settings(), threads=1)
+        predicted = predict(*np.indices((hosts, hosts)).reshape(2, -1)).reshape(hosts, hosts)
+        np.fill_diagonal(predicted, np.inf)
+        named = [places[at] for at in predicted.argmin(axis=1)]
+        region, zone = (
+            np.mean([own[key] != other[key] for own, other in zip(places, named, strict=True)])
+            for key in ("region", "zone")
+        )
+        print(f"seed {seed}: {report['sites']} sites, wrong region {region:.1%}, wrong zone {zone:.1%}")
 
 
 @main.command()

@@ -41,15 +41,20 @@ class Tuning:
     # Sites. A gap is the ratio of the RTTs just outside a site to those just inside.
     founding_gap: float = 1.6
     kept_gap: float = 1.2
+    thin_tail: float = (
+        4  # a gap counts in full unless this many times more hosts are before it than just past it
+    )
     gap_floor_ms: float = 0.01  # is added to both, so that a clock's noise makes no gap
     site_share: float = 0.05  # of the typical RTT, beyond `short_ms`: the vectors resolve anything larger
     settled_locates: int = 3  # a position that has stopped moving is renewed once in so many updates
     site_spread: float = 0.04  # the scale of ordinary relative errors within a site
     height_pull: float = 0.02  # toward half of the RTT
+    rough_width: float = 0.2  # heights that need a wider interval give way to the vectors, if those can do it
     lone_width: float = 0.3  # of the interval that rests on one pair
     level_pairs: int = 10  # that a peer measures at each level, and keeps as neighbors
     nearest_sites: int = 8  # across the world, that it makes sure to measure,
     fewest_site_hosts: int = 3  # if they have so many hosts
+    grouped_share: float = 0.25  # of a level's hosts: once so many are in inner sites, all others are tried
     sibling_tries: int = 3  # for each place of a neighbor, before that search slows down,
     sibling_retry_ticks: int = 10  # to one in this long
 

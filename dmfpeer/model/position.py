@@ -6,12 +6,12 @@ own RTT to the other site, and then RTT ~ that + the far host's height in its si
 times, so the records of two hosts fit together however much their ages differ.
 """
 
-import math
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from dmfpeer.model.interval import MIN_WIDTH
 from dmfpeer.model.loss import robust_weight
 from dmfpeer.model.quantile import quantile
 from dmfpeer.model.sites import Labels, Site
@@ -27,7 +27,7 @@ class Level(NamedTuple):
     label: int
     reach_ms: float
     height_ms: float
-    width: float
+    width: float  # 0 if the host leaves this site's pairs to the vectors
 
 
 class Block(NamedTuple):
@@ -52,39 +52,35 @@ class Pairs(NamedTuple):
     labels: Labels  # (m, MAX_DEPTH): the other end's sites
     heights_ms: Floats  # and its heights in them
     all_pairs: list[int]  # at each level, measured or not
+    members: int
 
 
 def improve_position(old: Position, sites: list[Site], pairs: Pairs, tuning: Tuning) -> Position:
-    predicted_ms, heights_ms = pairs.world_ms + 1e-6, []
+    errors, levels = np.log(pairs.rtt_ms / (pairs.world_ms + 1e-6)), []
     for depth, site in enumerate(sites):
         here = np.flatnonzero(pairs.level == depth)
-        theirs_ms = pairs.heights_ms[here, pairs.their_level[here]]
-        height_ms = _height(pairs.rtt_ms[here], theirs_ms, tuning) if len(here) else site.reach_ms / 2
-        # The other ends move too, so half a step each closes the difference. A site that has grown or
-        # shrunk by a gap is another matter, and starts afresh.
-        for level in old.levels:
-            same_size = abs(math.log(level.reach_ms / site.reach_ms)) < math.log(tuning.founding_gap)
-            if level.label == site.label and same_size:
-                height_ms = (height_ms + level.height_ms) / 2
-        heights_ms.append(min(height_ms, site.reach_ms))
-        predicted_ms[here] = heights_ms[-1] + theirs_ms + 1e-6
-    errors = np.log(pairs.rtt_ms / predicted_ms)
+        rtt_ms, theirs_ms = pairs.rtt_ms[here], pairs.heights_ms[here, pairs.their_level[here]]
+        height_ms = _height(old, site, rtt_ms, theirs_ms, tuning)
+        left = np.log(rtt_ms / (height_ms + theirs_ms + 1e-6))
+        # A site with most of the fleet is at the vectors' own scale, and they can fit more than heights.
+        large = 2 * sum(pairs.all_pairs[: depth + 1]) > pairs.members and len(here) >= tuning.level_pairs
+        by_heights = not large or _width(left, 0, tuning) < tuning.rough_width
+        if by_heights:
+            errors[here] = left
+        levels.append(Level(*site, height_ms, by_heights))
     blocks = _blocks(pairs, errors.copy(), tuning)
     plain = np.ones(len(errors), np.bool_)
     for block in blocks:
         plain &= (pairs.labels != block.label).all(axis=1)
-    levels = (
-        Level(
-            *site, height_ms, _width(errors[plain & (pairs.level == depth)], pairs.all_pairs[depth], tuning)
-        )
-        for depth, (site, height_ms) in enumerate(zip(sites, heights_ms, strict=True))
-    )
+    for depth, level in enumerate(levels):
+        width = _width(errors[plain & (pairs.level == depth)], pairs.all_pairs[depth], tuning)
+        levels[depth] = level._replace(width=level.width * width)
     return Position(tuple(levels), blocks)
 
 
 def position_change(old: Position, new: Position) -> float:
     """The largest share by which an answer moves."""
-    if [level.label for level in old.levels] != [level.label for level in new.levels]:
+    if [(at.label, not at.width) for at in old.levels] != [(at.label, not at.width) for at in new.levels]:
         return np.inf
     shares = [0.0]
     for was, now in zip(old.levels, new.levels, strict=True):
@@ -98,12 +94,20 @@ def position_change(old: Position, new: Position) -> float:
     return max(shares)
 
 
-def _height(rtt_ms: Floats, heights_ms: Floats, tuning: Tuning) -> float:
+def _height(old: Position, site: Site, rtt_ms: Floats, heights_ms: Floats, tuning: Tuning) -> float:
+    if not len(rtt_ms):
+        return site.reach_ms / 2
     # Between just two inner sites only the sum of heights is known. The slight pull to half fixes the split.
     own_ms = rtt_ms - heights_ms + tuning.height_pull * (heights_ms - rtt_ms / 2)
     errors = (own_ms - quantile(own_ms, 0.5)) / rtt_ms
     weights = robust_weight(errors, np.full_like(errors, tuning.site_spread**2)) / rtt_ms**2
-    return max(float(own_ms @ weights / weights.sum()), 0)
+    height_ms = min(max(float(own_ms @ weights / weights.sum()), 0), site.reach_ms)
+    # The other ends move too, so half a step each closes the difference. A site that has grown or shrunk
+    # by a whole gap starts afresh.
+    for level in old.levels:
+        if level.label == site.label and 1 / 2 < level.reach_ms / site.reach_ms < 2:
+            return (height_ms + level.height_ms) / 2
+    return height_ms
 
 
 def _width(errors: Floats, all_pairs: int, tuning: Tuning) -> float:
@@ -112,7 +116,7 @@ def _width(errors: Floats, all_pairs: int, tuning: Tuning) -> float:
     seen = np.interp(0.9 * count - 1.25, np.arange(count), np.sort(np.abs(errors)))
     # That holds nine in ten of the measured pairs. Others need more room, the fewer those are.
     seen *= 1 + 4 * max(1 / count - 1 / max(all_pairs, 1), 0)
-    return float(np.hypot(seen, tuning.lone_width / count**2))
+    return max(float(np.hypot(seen, tuning.lone_width / count**2)), MIN_WIDTH)
 
 
 def _blocks(pairs: Pairs, errors: Floats, tuning: Tuning) -> tuple[Block, ...]:

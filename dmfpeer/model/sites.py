@@ -54,13 +54,20 @@ def find_sites(
     found: dict[int, tuple[float, Site]] = {}
     for place, gap in enumerate(gaps.tolist()):
         inside, labels = order[: gap + 1], rivals.get(place, [])
-        reach_ms = around.rtt_ms[inside].max()
+        reach_ms = float(around.rtt_ms[inside].max())
+        # The thin tail of a noisy site is full of gaps, but each host sees other ones.
+        just_past = ordered_ms.searchsorted(tuning.founding_gap * ordered_ms[gap + 1]) - len(inside)
+        thinness = max(len(inside) / (tuning.thin_tail * just_past), 1)
+        clear = ratios[gap] >= tuning.founding_gap * thinness**0.25
+        if thinness > 1 and not clear:
+            carried = around.labels[inside]
+            labels = [label for label in labels if 2 * np.count_nonzero(carried == label) >= len(inside)]
         if len(labels) > 1:
             labels = [max(labels, key=lambda label: (size(label), -label))]
-        elif not labels and ratios[gap] >= tuning.founding_gap and reach_ms <= largest_ms:
+        elif not labels and clear and reach_ms <= largest_ms:
             labels = [_new_label(around.ids[inside].min(), reach_ms, tuning)]
         for label in labels:
-            found[label] = ratios[gap], Site(label, float(reach_ms))
+            found[label] = ratios[gap], Site(label, reach_ms)
     clearest = sorted(found.values(), reverse=True)[:MAX_DEPTH]
     return sorted((site for _, site in clearest), key=lambda site: site.reach_ms)
 

@@ -56,9 +56,11 @@ def rtt_interval(
     root: Value, rtt_ms: Value, typical_ms_product: Value, width_product: Value
 ) -> tuple[Value, Value]:
     """The ends of the 90% interval of a predicted RTT. The products are over the pair's two hosts."""
-    bounded_root = rtt_ms**0.5
-    reach = width_product**0.5 * residual_unit(rtt_ms, typical_ms_product**0.5)
+    bounded_root, width, typical_ms = rtt_ms**0.5, width_product**0.5, typical_ms_product**0.5
+    reach = width * residual_unit(rtt_ms, typical_ms)
+    # Vectors put short pairs too far apart by about as many milliseconds as they miss typical ones by.
+    below = larger(reach, width * typical_ms**0.5 / 2) / bounded_root
     # The floor may be wrong, so the lower end starts halfway to the unbounded prediction. Dividing keeps
     # it positive however unsure the prediction is.
-    low_ms = ((bounded_root + larger(root, 0.0)) / (2 + 2 * reach / bounded_root)) ** 2
+    low_ms = ((bounded_root + larger(root, 0.0)) / (2 + 2 * below * (1 + below))) ** 2
     return low_ms, (bounded_root + reach) ** 2

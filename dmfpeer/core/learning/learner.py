@@ -8,7 +8,7 @@ from dmfpeer.core.context import Context
 from dmfpeer.core.learning.locator import Locator
 from dmfpeer.core.members.cards import LEFT, SUSPECT
 from dmfpeer.core.members.table import Members
-from dmfpeer.core.paths.table import OUTGOING, Paths
+from dmfpeer.core.paths.table import Paths
 from dmfpeer.core.records import layout
 from dmfpeer.core.records.table import Records
 from dmfpeer.model.position import Position
@@ -88,8 +88,6 @@ class Learner:
         )
         # The vectors could fit the pairs within many sites only at the cost of all others.
         inside = records.in_own_sites()
-        if levels := self.position.levels:
-            inside |= paths.rtt_ms[:, OUTGOING] <= np.float32(levels[-1].reach_ms)
         rows = np.flatnonzero(has_vectors & measured & ~paths.held_out & ~inside)
         if not len(rows):
             return fit

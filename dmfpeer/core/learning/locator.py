@@ -70,4 +70,5 @@ class Locator:
             labels=records.sites.take(rows, axis=0),
             heights_ms=records.height_ms[rows].astype(np.float64),
             all_pairs=np.diff([1, *map(self._size, filter(None, records.sites[SELF].tolist()))]).tolist(),
+            members=self._members.live,
         )

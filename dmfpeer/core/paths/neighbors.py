@@ -85,7 +85,7 @@ class Neighbors:
         if row is None and tick % 4:
             row = self._sibling()
         if row is None and tick % 4 == 1:
-            row = self._overdue_in_site()
+            row = self._overdue_nearby()
         while row is None and len(self.rows):
             row = self._longest_unprobed(self.rows)
             if not self._usable(row):
@@ -127,11 +127,12 @@ class Neighbors:
                 self.adopt(row)
         return row
 
-    def _overdue_in_site(self) -> int | None:
+    def _overdue_nearby(self) -> int | None:
         """One sample is not enough where a host's own jitter is as large as the RTT."""
         paths = self._paths
-        measured = self._records.in_own_sites() & (paths.measured_at > NEVER)
-        rows = np.flatnonzero(measured & self._members.callable & ~paths.cut)
+        nearby = self._records.in_own_sites() & (paths.measured_at > NEVER)
+        nearby[self._members.rows_of_short(self._records.reported[SELF, :1]).clip(SELF)] = True
+        rows = np.flatnonzero(nearby & self._members.callable & ~paths.cut)
         row = self._longest_unprobed(np.append(rows, self.rows)) if len(rows) else None
         return row if row in rows else None
 

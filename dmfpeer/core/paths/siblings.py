@@ -67,12 +67,18 @@ class SiblingSearch:
         # Across the world, only the nearest sites may be this peer's own, unless the world is itself as
         # small as a site. Scattered hosts are left to the vectors.
         wanted = ~across | (typical_ms < tuning.largest_site_ms(typical_ms))
-        sites = np.flatnonzero(across & (sizes >= tuning.fewest_site_hosts))
+        # Those that the first neighbors have not happened to cover are looked for.
+        late = self._context.tick > tuning.guided_ticks
+        sites = np.flatnonzero(across & (sizes >= tuning.fewest_site_hosts) & late)
         rtt_ms = unbounded_rtt(records.own_roots(rows[sites]))
         nearest = rtt_ms.argsort()[: tuning.nearest_sites]
         wanted[sites[nearest]] |= (
             records.reach_ms[rows[sites[nearest]], 0] < tuning.site_share * rtt_ms[nearest]
         )
+        # Where hardly any host has found an inner site, there is none to look for.
+        grouped = np.bincount(level, sizes * (sizes > 1)) >= tuning.grouped_share * np.bincount(level, sizes)
+        few = np.bincount(level, probes) < max(tuning.level_pairs, self._context.config.neighbors / 4)
+        wanted &= (grouped | few)[level] | (sizes > 1)
         enough = np.maximum(tuning.level_pairs / np.bincount(level)[level], 2)
         needs = (wanted & (probes < np.minimum(enough, sizes))) / (1 + probes) ** 3
         shared: Floats = needs / (np.bincount(level, needs)[level] + 1)

@@ -32,7 +32,7 @@ def predict(
     def in_site(a: End, b: End, level_a: Each, level_b: Each) -> Ranked:
         rtt_ms = at(records.height_ms, a, level_a) + at(records.height_ms, b, level_b)
         squares = at(records.site_width, a, level_a) ** 2 + at(records.site_width, b, level_b) ** 2
-        return _around(1, rtt_ms, (squares / 2) ** 0.5)
+        return _around(squares > 0, rtt_ms, (squares / 2) ** 0.5)
 
     def in_block(a: End, b: End, block: Each, inner_b: Each) -> Ranked:
         rtt_ms = at(records.to_blocks, a, block, 0) + at(records.height_ms, b, inner_b)

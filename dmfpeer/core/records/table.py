@@ -65,9 +65,9 @@ class Records(Table):
         return np.where(own < 0, np.count_nonzero(self.sites[SELF]), own), np.where(own < 0, depths, theirs)
 
     def in_own_sites(self) -> Mask:
-        """The hosts that share a site with this peer."""
+        """The hosts that share a site with this peer, unless it leaves that site to the vectors."""
         shared = np.zeros(len(self.sites), np.bool_)
-        for label in filter(None, self.sites[SELF].tolist()):
+        for label in self.sites[SELF, self.site_width[SELF] > 0]:
             shared[(self.sites.ravel() == label).nonzero()[0] // MAX_DEPTH] = True
         return shared
 

@@ -24,7 +24,7 @@ from dmfpeer.core.gossip.tickets import NO_TICKET
 from dmfpeer.core.members.cards import Card, member_id
 from dmfpeer.core.orders import Call, Contact, Frame
 from dmfpeer.core.peer import Peer
-from dmfpeer.core.records import layout
+from dmfpeer.core.records import layout, positions
 from dmfpeer.daemon import clock
 from dmfpeer.daemon.address import Address
 from dmfpeer.daemon.counters import Counters
@@ -35,12 +35,16 @@ from dmfpeer.daemon.sockets import bind
 from dmfpeer.daemon.transport.exchange import ExchangeClient, ExchangeServer
 from dmfpeer.daemon.transport.keys import Keyring, read_keys
 from dmfpeer.daemon.transport.zones import Zones
+from dmfpeer.datasets import fleet
+from dmfpeer.model.position import Level, Position
 from dmfpeer.model.vectors import RANK
 
 PORT = 7480
 DAEMON = Contact("daemon", "127.0.0.1", 7470)
 FIRST_ADDRESS = ipaddress.ip_address("127.1.0.1")
-SITES, ZONES, LANDMARKS = 60, 10, 200
+LANDMARKS = 200
+# One pair in this many, of those in two regions, has a route that is half as long again.
+ODD_ROUTES = 20
 # Records that change in a tick: more than a settled exchange can carry, so that every reply is full.
 CHANGES_A_TICK = 32
 
@@ -49,25 +53,51 @@ def member_name(number):
     return f"host-{number:05}.example"
 
 
+def zone_name(zone):
+    region, rank = divmod(zone, len(fleet.ZONES))
+    return f"r{region}-{fleet.ZONES[rank]}"
+
+
 class World:
-    """Hosts in clumps on a globe. The daemon is the last one."""
+    """Racks in zones in regions on a globe, with no table of all pairs. The daemon is the last host."""
 
     def __init__(self, hosts, rng):
-        places = rng.normal(size=(SITES, 3))[rng.integers(SITES, size=hosts)] + rng.normal(
-            0, 0.03, (hosts, 3)
+        zones = fleet.REGIONS * len(fleet.ZONES)
+        self.zone = np.arange(hosts) * min(zones, max(hosts // fleet.RACK_HOSTS, 1)) // hosts
+        self.region = self.zone // len(fleet.ZONES)
+        self.rack_rank = (np.arange(hosts) - self.zone.searchsorted(self.zone)) // fleet.RACK_HOSTS
+        rack = np.unique(self.zone * hosts + self.rack_rank, return_inverse=True)[1]
+        # By level, from the rack outward.
+        self.labels = np.stack([rack, self.zone, self.region], axis=1) * 3 + (1, 2, 3)
+        steps_ms = (
+            rng.uniform(*fleet.HOST_MS, hosts),
+            rng.uniform(*fleet.UPLINK_MS, hosts)[rack],
+            rng.uniform(*fleet.BETWEEN_ZONES_MS, zones)[self.zone] / 2,
         )
+        self.heights_ms = np.cumsum(steps_ms, axis=0).T
+        places = rng.normal(size=(fleet.REGIONS, 3))[self.region]
         self.places = places / np.linalg.norm(places, axis=1, keepdims=True)
-        self.access_ms = rng.lognormal(0, 0.7, hosts)
 
-    def rtt_ms(self, a, b):
+    def rtt_ms(self, a, b, odd=True):
         angle = np.arccos(np.clip((self.places[a] * self.places[b]).sum(axis=-1), -1, 1))
-        return 95 * angle + self.access_ms[a] + self.access_ms[b]
+        level = (self.labels[a] != self.labels[b])[..., :-1].sum(axis=-1)
+        stretch = 1 + 0.5 * odd * ((a + b) % ODD_ROUTES == 0)
+        return 95 * angle * stretch + self.heights_ms[a, level] + self.heights_ms[b, level]
+
+    def tags(self, host):
+        zone = zone_name(self.zone[host])
+        return {"region": f"r{self.region[host]}", "zone": zone, "rack": f"{zone}{self.rack_rank[host] + 1}"}
+
+    def position(self, host):
+        levels = zip(self.labels[host], self.heights_ms[host], strict=True)
+        return Position(tuple(Level(label, 2.5 * height_ms, height_ms, 0.05) for label, height_ms in levels))
 
     def vectors(self):
         """Outgoing and incoming vectors that roughly reproduce the RTTs, with no bias."""
         everyone = np.arange(len(self.places))
-        roots = np.sqrt(self.rtt_ms(everyone[:, None], everyone[None, :LANDMARKS]))
-        left, weights, right = np.linalg.svd(roots[:LANDMARKS])
+        landmarks = everyone[:: len(everyone) // LANDMARKS + 1]
+        roots = np.sqrt(self.rtt_ms(everyone[:, None], landmarks, odd=False))
+        left, weights, right = np.linalg.svd(roots[landmarks])
         rank = min(RANK, len(weights))
         learned = np.zeros((len(everyone), 2, RANK + 1))
         for side, basis in enumerate((right.T, left)):
@@ -82,7 +112,7 @@ class Crowd(Peer):
         self.rng = np.random.default_rng(members)
         self.world = World(members + 1, self.rng)
         self.cards = [
-            Card(member_name(n), str(FIRST_ADDRESS + n), PORT, 0, 0, {"zone": f"z{n % ZONES}"}, ":9470")
+            Card(member_name(n), str(FIRST_ADDRESS + n), PORT, 0, 0, self.world.tags(n), ":9470")
             for n in range(members)
         ]
         self.number_at = {card.host: number for number, card in enumerate(self.cards)}
@@ -96,7 +126,8 @@ class Crowd(Peer):
         short_ids = self._parts.members.short_ids[self.rows]
         batch = []
         for number, learned in enumerate(self.world.vectors()[:members]):
-            others = (number + self.rng.integers(1, members, 64)) % members
+            # The hosts on either side, since a real member finds one in its own rack.
+            others = (number + np.append([1, -1], self.rng.integers(1, members, 62))) % members
             reports = others[self.world.rtt_ms(number, others).argsort()[: layout.REPORTS]]
             numbers = np.zeros(layout.REPORT_AGE + layout.REPORTS)
             numbers[layout.STEADY] = layout.MAX_AGE_S
@@ -104,12 +135,15 @@ class Crowd(Peer):
             numbers[layout.REPORT_RTT : layout.REPORT_AGE] = self.world.rtt_ms(number, reports)
             batch.append(layout.pack(ids.item(number), 1, short_ids[reports], numbers, learned))
         self.batch = np.concatenate(batch)
-        self._parts.records.store(self.rows, self.batch, [], clock.now())
+        self.located = np.concatenate([positions.pack(self.world.position(n)) for n in range(members)])
+        self._parts.records.store(self.rows, self.batch, [], clock.now(), self.located)
 
     def publish(self):
         changed = self.rng.choice(len(self.rows), min(CHANGES_A_TICK, len(self.rows)), replace=False)
         self.batch["version"][changed] += 1
-        self._parts.records.store(self.rows[changed], self.batch[changed], [], clock.now())
+        self._parts.records.store(
+            self.rows[changed], self.batch[changed], [], clock.now(), self.located[changed]
+        )
         self._parts.spreading.tick()
 
     def serve(self, request, source_host, now):

@@ -21,7 +21,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from generated_cluster import DAEMON, FIRST_ADDRESS, PORT, ZONES, member_name
+import numpy as np
+from generated_cluster import DAEMON, FIRST_ADDRESS, PORT, World, member_name
 
 from dmfpeer.client import API_PORT, Client
 from dmfpeer.daemon.http.routes import MAX_MATRIX_HOSTS
@@ -117,6 +118,7 @@ class Bench:
     def __init__(self, members, folder, options):
         self.members, self.folder, self.options = members, folder, options
         self.rng = random.Random()
+        self.world = World(members, np.random.default_rng())  # for its tags, which are not random
         self.client = Client()
         (folder / "key").touch(0o600)
         (folder / "key").write_text(generate_key())
@@ -127,6 +129,9 @@ class Bench:
 
     def hosts(self, count):
         return ",".join(self.host() for _ in range(count))
+
+    def tag(self, key):
+        return f"{key}={self.world.tags(self.rng.randrange(self.members - 1))[key]}"
 
     def wanted(self, what):
         return any(text in what for text in self.options.only)
@@ -214,9 +219,11 @@ class Bench:
                     )
                     self.report(f"{what}, one client", self.wrk(path, 1)[1])
         for what, path in {
-            "/v1/nearest by tag": lambda: (
-                f"/v1/nearest?from={self.host()}&tag=zone=z{self.rng.randrange(ZONES)}"
+            "/v1/distance between zones": lambda: (
+                f"/v1/distance?from={self.tag('zone')}&to={self.tag('zone')}"
             ),
+            "/v1/nearest by tag": lambda: f"/v1/nearest?from={self.host()}&tag={self.tag('zone')}",
+            "/v1/nearest to a zone": lambda: f"/v1/nearest?from={self.tag('zone')}",
             "/v1/place, 5 clients": lambda: f"/v1/place?clients={self.hosts(5)}",
             "/v1/place, 5 clients, quorum": lambda: f"/v1/place?clients={self.hosts(5)}&objective=quorum",
             "/v1/detour": lambda: f"/v1/detour?{pair()}",
@@ -230,12 +237,15 @@ class Bench:
 
     def long_answers(self):
         pairs = json.dumps({"pairs": [[self.host(), self.host()] for _ in range(10_000)]})
-        part = "tag=zone=z1" if self.members > MAX_MATRIX_HOSTS else ""
+        part = "tag=region=r1" if self.members > MAX_MATRIX_HOSTS else ""
         for what, path, body in (
             ("/v1/distances, 10,000 pairs", "/v1/distances", pairs),
             ("/v1/place, 100 clients", f"/v1/place?clients={self.hosts(100)}", None),
             (f"/v1/matrix {part}", f"/v1/matrix?{part}", None),
             (f"/v1/matrix as CSV {part}", f"/v1/matrix?format=csv&{part}", None),
+            ("/v1/place, a region", "/v1/place?clients=region=r0", None),
+            *((f"/v1/matrix?by={key}", f"/v1/matrix?by={key}", None) for key in ("site", "zone", "rack")),
+            ("/v1/sites", "/v1/sites", None),
             ("/v1/peers", "/v1/peers", None),
             ("/v1/sd", "/v1/sd", None),
         ):
@@ -253,11 +263,13 @@ class Bench:
             )
 
     def commands(self):
-        for name, count in {"rtt": 2, "nearest": 1, "place": 5, "detour": 2, "status": 0, "peers": 0}.items():
+        hosts = {"rtt": 2, "nearest": 1, "place": 5, "detour": 2}
+        for name in (*hosts, "status", "peers", "sites", "matrix --by=region"):
             if self.wanted(f"dmfpeer {name}"):
                 times = []
                 for _ in range(7):
-                    argv, start = [DMFPEER, name, *(self.host() for _ in range(count))], time.perf_counter()
+                    argv, start = [DMFPEER, *name.split()], time.perf_counter()
+                    argv += [self.host() for _ in range(hosts.get(name, 0))]
                     subprocess.run(argv, check=True, capture_output=True)
                     times.append(time.perf_counter() - start)
                 self.report(f"dmfpeer {name}", f"{statistics.median(times) * 1e3:.0f} ms")

@@ -101,7 +101,7 @@ def test_the_page_follows_a_mesh_through_joins_a_cut_and_deaths(page, namespace,
     expect(page.locator("#offline")).to_be_hidden()
 
 
-def test_a_thousand_peers_can_be_seen_zoomed_picked_and_filtered(page, namespace, mesh):
+def test_a_thousand_peers_open_as_sites_and_can_be_zoomed_picked_and_filtered(page, namespace, mesh):
     # The generated members delay only the UDP echo.
     namespace.firewall("input", "icmp type echo-request drop")
     script = Path(__file__).parents[2] / "scripts/bench/generated_cluster.py"
@@ -110,10 +110,25 @@ def test_a_thousand_peers_can_be_seen_zoomed_picked_and_filtered(page, namespace
             daemon = mesh.start("daemon", "--join=127.1.0.1:7480", host="127.0.0.1", port=7470)
             until(lambda: sum(peer["predicted_ms"] is not None for peer in daemon.ask("peers")) == 1000)
             page.goto(f"http://{daemon.api}/")
+            expect(page.locator("#sites a")).to_have_text([f"region=r{region}" for region in range(12)])
+            expect(page.locator("#slow")).to_contain_text(re.compile("Excess|No measurement"))
+            page.mouse.click(*point_on_map(page, 0.02, 0.16))  # the first name
+            expect(page.locator("#pairs")).to_have_text("3")
+            page.mouse.click(*point_on_map(page, 0.9, 0.3))
+            expect(page.locator("#answer")).to_contain_text("90% interval")
+            assert (page.input_value("#from"), page.input_value("#to")) == ("zone=r0-a", "zone=r0-c")
+            for site in ("zone=r0-b", "rack=r0-b2"):
+                page.locator("#sites").get_by_text(site).click()
+            expect(page.locator("#path")).to_have_text("All › region=r0 › zone=r0-b › rack=r0-b2")  # noqa: RUF001
+            expect(page.locator("#pairs")).to_have_text("28")
+
+            page.locator("#path").get_by_text("All").click()
+            expect(page.locator("#show")).to_have_value("sites")
+            page.select_option("#show", "hosts")
             expect(page.locator("#pairs")).to_have_text("499,500")
-            expect(page.locator("#slow tr")).to_have_count(7)
 
             page.mouse.click(*point_on_map(page, 0.8, 0.4))
+            expect(page.locator("#to")).to_have_value(re.compile("host"))
             expect(page.locator("#answer")).to_contain_text("90% interval")
             picked = page.input_value("#from"), page.input_value("#to")
             for _ in range(6):
@@ -123,8 +138,8 @@ def test_a_thousand_peers_can_be_seen_zoomed_picked_and_filtered(page, namespace
             expect(page.locator("#tooltip")).to_contain_text(" → ".join(picked))
 
             page.click("#zoom-fit")
-            set_tag(page, "zone=z3")
-            expect(page.locator("#pairs")).to_have_text("4,950")
+            set_tag(page, "region=r0")
+            expect(page.locator("#pairs")).to_have_text("3,486")
             page.select_option("#mode", "source")
             assert page.evaluate(COUNT_PIXELS, "predicted") > page.evaluate(COUNT_PIXELS, "measured") > 0
         finally:

@@ -11,9 +11,10 @@ import numpy as np
 
 from dmfpeer.core.columns import Mask, Rows
 from dmfpeer.core.query.estimator import MEASURED, PREDICTED, SAME_HOST, UNKNOWN, UNREACHABLE, Answer
+from dmfpeer.core.query.naming import NUMBERED
 from dmfpeer.core.query.sites import Site
 from dmfpeer.core.query.tags import Unknown
-from dmfpeer.core.query.view import UnknownSite, View, smallest
+from dmfpeer.core.query.view import View, smallest
 from dmfpeer.model.vectors import Floats
 
 SAMPLED_PAIRS = 64
@@ -33,23 +34,23 @@ def of_host(view: View, row: int) -> Group:
 
 
 def resolve(view: View, text: str) -> Group:
-    """A host, else a tag, else a site. A tag that only dead members have stands for those. Raises Unknown."""
+    """A host, else a tag, else a site. Raises Unknown."""
     try:
         return of_host(view, view.resolve(text))
-    except Unknown as error:
-        failure = error
-    key, is_tag, value = text.partition("=")
-    if is_tag and value in view.tags.carriers(key):
-        live = view.select({key: value})
-        return Group(text, live if len(live) else view.tags.carriers(key)[value])
-    if is_tag or text.startswith("site-"):
-        try:
-            return Group(text, view.site(value if key == "site" else text).rows)
-        except UnknownSite:
-            if not is_tag or (key == "site" and not view.tags.carriers(key)):
-                raise
-        view.tags.having({key: value})
-    raise failure
+    except Unknown:
+        if "=" not in text and not (text.startswith(NUMBERED) and text in view.sites().by_name):
+            raise
+    key, _, value = text.partition("=")
+    tagged = view.tags.carriers(key)
+    if value not in tagged and text in view.sites().by_name:
+        rows = view.site(text).rows
+    elif key == "site" and not tagged:
+        rows = view.site(value).rows
+    else:
+        rows = np.flatnonzero(view.tags.having({key: value}))
+    # A group with no live member stands for its others, and so is unreachable.
+    live = np.intersect1d(rows, view.select({}), assume_unique=True)
+    return Group(text, live if len(live) else rows)
 
 
 def by_tag(view: View, key: str, rows: Rows) -> list[Group]:

@@ -12,6 +12,7 @@ from dmfpeer.core.query.sites import Site
 RIVAL_SHARE, RESIDENT_RIVAL_SHARE = 0.3, 0.1
 # A key tells places apart if this share of the hosts in the sites that it marks have their site's value.
 AGREEING_SHARE = 0.8
+NUMBERED = "site-"  # and then the label, for a site that no tag sets apart
 
 
 class Misplaced(NamedTuple):
@@ -106,7 +107,7 @@ def name_sites(fleet: Site, keys: list[str], cards: Sequence[Card]) -> list[Misp
         names = [tags[each] for each in shared if site in each.homes]
         names += [f"{parent.name}/{tags[each]}" for each in shared if site in each.local]
         rarest = min(shared, key=lambda each: each.total[each.shared[site]], default=None)
-        numbered = f"{f'{tags[rarest]}/' if rarest else ''}site-{site.label:08x}"
+        numbered = f"{f'{tags[rarest]}/' if rarest else ''}{NUMBERED}{site.label:08x}"
         site.name = next((name for name in names if name not in taken), numbered)
         taken.add(site.name)
     for site in [fleet, *(site for site, _ in fleet.descend())]:

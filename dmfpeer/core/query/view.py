@@ -19,10 +19,13 @@ from dmfpeer.core.query.sites import Site, site_tree
 from dmfpeer.core.query.status import Status
 from dmfpeer.core.query.tags import Tags, Unknown, hint
 from dmfpeer.core.records.ends import Many, One
+from dmfpeer.model.sites import Labels
 from dmfpeer.model.vectors import Floats
 
 # The intervals of this many pairs take as long as a further call of the estimator.
 MANY_ROWS = 3000
+# Working out the sites takes about 15 microseconds a member, so they are kept a tick for each this many.
+MEMBERS_A_SITES_TICK = 500
 
 
 class UnknownHost(Unknown):
@@ -45,13 +48,16 @@ class View:
         self.status = Status(parts)
         self.generation = 0  # rises at each tick, and when a member or a cut changes
         self.tags = Tags(parts.members)
-        self._members, self._records = parts.members, parts.records
+        self._context, self._members, self._records = parts.context, parts.members, parts.records
         self._notes = NoteIndex(parts.members, parts.records)
         self.distance = Estimator(One, parts, self._notes).estimate
         self._estimate_many = Estimator(Many, parts, self._notes).estimate
         self._resolved: dict[str, int] = {}
-        self._sites: Sites | None = None
-        self._labels = parts.records.sites.copy()  # those that `_sites` was made from
+        self._sites = Sites(Site(0, np.empty(0, np.intp), []), {}, [])
+        self._labels: Labels | None = (
+            None  # those that `_sites` was made from, unless a card has changed since
+        )
+        self._sites_kept_until = 0
 
     @property
     def cards(self) -> Sequence[Card]:
@@ -74,11 +80,15 @@ class View:
 
     def sites(self) -> Sites:
         """A suspect keeps its place, so that a passing doubt changes no site."""
-        if self._sites is None or not np.array_equal(self._labels, self._records.sites):
-            self._labels, rows = self._records.sites.copy(), self.hosts([ALIVE, SUSPECT])
-            fleet = site_tree(rows, self._labels[rows])
+        labels, tick = self._records.sites, self._context.tick
+        if tick >= self._sites_kept_until and (
+            self._labels is None or not np.array_equal(self._labels, labels)
+        ):
+            rows = self.hosts([ALIVE, SUSPECT])
+            fleet = site_tree(rows, labels[rows])
             misplaced = name_sites(fleet, self.tags.common_keys(), self.cards)
             self._sites = Sites(fleet, {site.name: site for site, _ in fleet.descend()}, misplaced)
+            self._labels, self._sites_kept_until = labels.copy(), tick + len(rows) // MEMBERS_A_SITES_TICK
         return self._sites
 
     def site(self, name: str) -> Site:
@@ -121,7 +131,7 @@ class View:
         self.expire()
         self._resolved.clear()
         self.tags.changed()
-        self._sites = None
+        self._labels = None
         self.__dict__.pop("_addresses", None)
 
     def note_changed(self, row: int) -> None:

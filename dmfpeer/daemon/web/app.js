@@ -3,12 +3,19 @@
 import { Refusal, ask, askDistances, poll, queryString } from "./api.js";
 import { byId, fill, quiet } from "./elements.js";
 import { HeatMap } from "./heatmap.js";
-import { abovePrediction, summarize } from "./matrix.js";
+import { abovePrediction, proximityOrder, summarize } from "./matrix.js";
 import * as panels from "./panels.js";
+import { SiteTree } from "./sites.js";
+
+// Under a map of sites, up to this many hosts are searched for slow pairs. Past that, only this peer's own are.
+const MAX_SEARCHED_HOSTS = 500;
 
 const { choice } = panels;
-const map = new HeatMap((from, to) => choose({ from, to }));
+const map = new HeatMap((from, to) => choose(from === to && tree.has(from) ? { site: from, show: "" } : { from, to }));
 let shown = {};
+let tree, drawnSubject;
+
+const subject = ({ tag, site, show }) => queryString({ tag, site, show });
 
 function choose(changes) {
   location.hash = queryString({ ...choice(), ...changes });
@@ -20,7 +27,6 @@ function showChoice() {
   for (const id of ["from", "to", "tag"]) {
     if (chosen[id] !== shown[id]) byId(id).value = chosen[id];
   }
-  byId("csv").search = queryString({ format: "csv", tag: chosen.tag });
   shown = chosen;
 }
 
@@ -47,24 +53,44 @@ async function loadPeers(signal) {
 }
 
 async function loadMap(signal) {
-  const { tag } = choice();
-  const matrix = await ask("matrix", { tag }, signal);
-  const { pairs, longestMs, measured } = summarize(matrix);
-  panels.showPairs(pairs);
+  const chosen = choice(), { tag, site } = chosen;
+  const [{ sites, misplaced }, status] = await Promise.all([ask("sites", {}, signal), ask("status", {}, signal)]);
+  tree = new SiteTree(sites, status.members.alive);
+  panels.showSites(tree, site);
+  panels.showMisplaced(misplaced);
+  const by = (chosen.show ? chosen.show === "sites" : tree.isBestGrouped(site)) && "site";
+  let matrix = await ask("matrix", { by, site, tag }, signal);
+  // A tag may leave only one site, which is then opened.
+  for (let inner; by && matrix.names.length === 1 && tree.has((inner = matrix.names[0])); ) {
+    matrix = await ask("matrix", { by, site: inner, tag }, signal);
+  }
+  byId("show").value = by ? "sites" : "hosts";
+  byId("csv").search = queryString({ format: "csv", by, site, tag });
+  const summary = summarize(matrix);
+  panels.showPairs(summary.pairs);
   if (matrix.names.length < 2) {
     showMapMessage(tag ? `Fewer than two live members have the tag ${tag}.` : "No other host is known yet. Start one with --join.");
   } else {
     showMapMessage("");
-    map.show(matrix, longestMs);
+    const order = tree.order(matrix.names, site) ?? proximityOrder(matrix, summary.longestMs || 1, map.names);
+    map.show(matrix, order, drawnSubject !== subject(chosen));
+    drawnSubject = subject(chosen);
     fill("as-of", new Date().toLocaleTimeString());
   }
   // Asking for these predictions alone halves the daemon's work, against a second matrix.
   try {
+    const measured = by ? await measuredPairs(matrix, status, chosen, signal) : summary.measured;
     panels.showSlow(abovePrediction(await askDistances(measured, signal)));
   } catch (error) {
     if (!(error instanceof Refusal)) throw error;
     fill("slow", quiet(error.message));
   }
+}
+
+/** The measured pairs of the hosts behind a map of sites. */
+async function measuredPairs({ sizes }, status, { site, tag }, signal) {
+  if (sizes.reduce((sum, size) => sum + size, 0) > MAX_SEARCHED_HOSTS) return status.measured.map((to) => [status.name, to]);
+  return summarize(await ask("matrix", { site, tag }, signal)).measured;
 }
 
 async function loadNearest(signal) {
@@ -76,7 +102,7 @@ async function loadAnswer(signal) {
   const { from, to } = choice();
   if (!to) {
     map.select();
-    fill("answer", quiet("Type a name or an address, or click the map."));
+    fill("answer", quiet("Type a name, an address or a tag, or click the map."));
     return;
   }
   const [answer, { relays }] = await Promise.all([
@@ -104,7 +130,7 @@ const refreshAnswer = poll(loadAnswer, onRefusal((message) => {
 }));
 
 addEventListener("hashchange", () => {
-  if (choice().tag !== shown.tag) refreshMap();
+  if (subject(choice()) !== subject(shown)) refreshMap();
   showChoice();
   refreshAnswer();
   refreshNearest();
@@ -117,6 +143,7 @@ for (const [form, fields] of [["lookup", ["from", "to"]], ["filter", ["tag"]]]) 
     });
   }
 }
+byId("show").addEventListener("change", ({ target }) => choose({ show: target.value }));
 byId("mode").addEventListener("change", ({ target }) => map.colorBySource(target.value === "source"));
 byId("zoom-in").addEventListener("click", () => map.zoom(2));
 byId("zoom-out").addEventListener("click", () => map.zoom(1 / 2));

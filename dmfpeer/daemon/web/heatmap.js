@@ -1,8 +1,8 @@
 // The heat map. It is painted once an update, a pixel a pair; zooming and panning only copy from that image.
 
-import { RAMP, SHADES, putPixels, shadeOf, themeColor, themePixel } from "./colors.js";
-import { byId, element, fill, ms } from "./elements.js";
-import { SOURCES, proximityOrder } from "./matrix.js";
+import { RAMP, SHADES, TICKS_MS, putPixels, shadeOf, themeColor, themePixel } from "./colors.js";
+import { byId, count, element, fill, ms } from "./elements.js";
+import { SOURCES } from "./matrix.js";
 
 const LABEL_HEIGHT_PX = 11;
 const LABEL_GAP_PX = 5;
@@ -12,17 +12,18 @@ const SMALLEST_DOTTED_CELL_PX = 6;
 const SMALLEST_CUT_PX = 3;
 // Past this, unreachable pairs are plain to see without being enlarged.
 const MAX_ENLARGED_CUTS = 20_000;
+const SMALLEST_NUMBERED_CELL_PX = 34;
 const FEWEST_CELLS = 8;
 const DRAG_PX = 4;
 
 const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
-const shorten = (name) => (name.length > MAX_LABEL_CHARACTERS ? `${name.slice(0, MAX_LABEL_CHARACTERS - 1)}…` : name);
+// Names that are alike differ at the end.
+const shorten = (name) => (name.length > MAX_LABEL_CHARACTERS ? `${name.slice(0, 6)}…${name.slice(7 - MAX_LABEL_CHARACTERS)}` : name);
 
 export class HeatMap {
   #canvas = byId("map");
   #image = document.createElement("canvas");
   #matrix;
-  #longestMs;
   #order = [];
   #names = [];
   #cuts = [];
@@ -34,10 +35,11 @@ export class HeatMap {
   #cellPx = 1;
   #press = null;
 
-  /** `onPick(from, to)` is called for a click on a cell. */
+  /** `onPick(from, to)` is called for a click on a cell. A click on a name picks its cell on the diagonal. */
   constructor(onPick) {
     const canvas = this.#canvas;
     putPixels(byId("ramp"), RAMP, SHADES);
+    fill("ticks", ...TICKS_MS.map((tick, at) => element("span", {}, at ? tick : `${tick} ms`)));
     new ResizeObserver(() => this.#draw()).observe(canvas);
     matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => this.#paint());
     canvas.addEventListener("pointerdown", (event) => {
@@ -54,15 +56,19 @@ export class HeatMap {
     canvas.addEventListener("dblclick", () => this.zoom(2));
   }
 
-  show(matrix, longestMs) {
-    const fitted = this.#view.span >= this.#names.length;
+  /** The names as they are drawn. */
+  get names() {
+    return this.#names;
+  }
+
+  /** `order` has places in the matrix. A map of another subject starts zoomed out. */
+  show(matrix, order, isAnotherSubject) {
+    const fitted = isAnotherSubject || this.#view.span >= this.#names.length;
     this.#matrix = matrix;
-    this.#longestMs = longestMs || 1;
-    this.#order = proximityOrder(matrix, this.#longestMs, this.#names);
-    this.#names = this.#order.map((host) => matrix.names[host]);
+    this.#order = order;
+    this.#names = order.map((host) => matrix.names[host]);
     this.#setView(fitted ? { ...this.#view, span: Infinity } : this.#view);
-    const ticks = [0, 0.25, 1].map((share) => `${Number((share * this.#longestMs).toPrecision(2))} ms`);
-    fill("ticks", ...ticks.map((text) => element("span", {}, text)));
+    if (isAnotherSubject) byId("tooltip").hidden = true;
     this.#paint();
   }
 
@@ -109,7 +115,7 @@ export class HeatMap {
       const rttMs = this.#matrix.rtt_ms[order[row]], sources = this.#matrix.sources[order[row]];
       for (let column = 0; column < size; column++) {
         const value = rttMs[order[column]], source = sources[order[column]];
-        pixels[row * size + column] = value && !this.#bySource ? RAMP[shadeOf(value, this.#longestMs)] : flat[source];
+        pixels[row * size + column] = value && !this.#bySource ? RAMP[shadeOf(value)] : flat[source];
         if (source === "u" && this.#cuts.length < MAX_ENLARGED_CUTS) this.#cuts.push([row, column]);
       }
     }
@@ -139,7 +145,7 @@ export class HeatMap {
 
     const dotted = !this.#bySource && this.#cellPx >= SMALLEST_DOTTED_CELL_PX;
     byId("legend").className = this.#bySource ? "by-source" : dotted ? "dotted" : "undotted";
-    if (dotted) this.#drawDots(context);
+    if (dotted) this.#drawMarks(context);
     context.fillStyle = themeColor("unreachable");
     for (const cut of this.#cuts) context.fillRect(...this.#square(cut, SMALLEST_CUT_PX));
     this.#drawSelection(context);
@@ -161,15 +167,21 @@ export class HeatMap {
     }
   }
 
-  #drawDots(context) {
+  /** A dot for each measurement, and the RTT where there is room. */
+  #drawMarks(context) {
     const { row, column, span } = this.#view, cellPx = this.#cellPx;
+    const numbered = cellPx >= SMALLEST_NUMBERED_CELL_PX;
+    context.textAlign = "center";
     for (let y = 0; y < span; y++) {
       for (let x = 0; x < span; x++) {
-        const a = this.#order[row + y], b = this.#order[column + x];
+        const a = this.#order[row + y], b = this.#order[column + x], rttMs = this.#matrix.rtt_ms[a][b];
+        if (!rttMs) continue;
+        const xPx = (x + 0.5) * cellPx, yPx = (y + 0.5) * cellPx;
+        context.fillStyle = shadeOf(rttMs) > 0.65 * SHADES ? "#fffd" : "#000b";
+        if (numbered) context.fillText(rttMs.toFixed(rttMs >= 10 ? 0 : rttMs >= 1 ? 1 : 2), xPx, yPx);
         if (this.#matrix.sources[a][b] !== "m") continue;
-        context.fillStyle = shadeOf(this.#matrix.rtt_ms[a][b], this.#longestMs) > 0.6 * SHADES ? "#fffc" : "#000a";
         context.beginPath();
-        context.arc((x + 0.5) * cellPx, (y + 0.5) * cellPx, clamp(cellPx / 9, 1, 4), 0, 2 * Math.PI);
+        context.arc(xPx, yPx + numbered * LABEL_HEIGHT_PX, numbered ? 2 : clamp(cellPx / 9, 1, 4), 0, 2 * Math.PI);
         context.fill();
       }
     }
@@ -192,7 +204,8 @@ export class HeatMap {
   #cellAt({ offsetX, offsetY }) {
     const [y, x] = [offsetY, offsetX].map((px) => Math.floor((px - this.#marginPx) / this.#cellPx));
     const { row, column, span } = this.#view;
-    return Math.min(x, y) >= 0 && Math.max(x, y) < span ? [row + y, column + x] : null;
+    if (Math.max(x, y) < 0 || Math.max(x, y) >= span) return null;
+    return [y < 0 ? column + x : row + y, x < 0 ? row + y : column + x];
   }
 
   #drag({ clientX, clientY }) {
@@ -210,9 +223,10 @@ export class HeatMap {
     tooltip.hidden = !cell;
     if (!cell) return;
     const [a, b] = cell.map((place) => this.#order[place]);
-    const { names, rtt_ms, sources } = this.#matrix;
+    const { names, sizes, rtt_ms, sources } = this.#matrix;
     const value = rtt_ms[a][b] === null ? "" : `${ms(rtt_ms[a][b])}, `;
-    tooltip.textContent = `${names[a]} → ${names[b]}\n${value}${SOURCES[sources[a][b]]}`;
+    const ends = a === b && sizes?.[a] > 1 ? `${names[a]}: ${count(sizes[a])} hosts. Click to open.` : `${names[a]} → ${names[b]}`;
+    tooltip.textContent = `${ends}\n${value}${SOURCES[sources[a][b]]}`;
     tooltip.style.left = `${clamp(event.clientX + 14, 0, innerWidth - tooltip.offsetWidth - 20)}px`;
     tooltip.style.top = `${Math.max(event.clientY - tooltip.offsetHeight - 8, 0)}px`;
   }

@@ -14,14 +14,19 @@ const WHY_NO_RTT = {
   unknown: "Too little is known yet.",
 };
 
-/** A link that selects a pair. */
-function link(text, from, to) {
-  return element("a", { href: `#${queryString({ from, to, tag: choice().tag })}` }, text);
+/** A link that changes what is picked. */
+function link(text, changes) {
+  return element("a", { href: `#${queryString({ ...choice(), ...changes })}` }, text);
+}
+
+function firstFew(items, describe) {
+  const more = items.length > LISTED ? ` and ${count(items.length - LISTED)} more` : "";
+  return items.slice(0, LISTED).map(describe).join(", ") + more;
 }
 
 /** What the reader has picked. It lives in the address, so that a view can be shared. */
 export function choice() {
-  return { from: "", to: "", tag: "", ...Object.fromEntries(new URLSearchParams(location.hash.slice(1))) };
+  return { from: "", to: "", tag: "", site: "", show: "", ...Object.fromEntries(new URLSearchParams(location.hash.slice(1))) };
 }
 
 export function showNotice(id, text) {
@@ -56,9 +61,24 @@ export function showPeers(peers) {
   fill("hosts", ...options(peers.map((peer) => peer.name)));
   fill("tags", ...options([...tags].sort().slice(0, MAX_SUGGESTED_TAGS)));
   const down = peers.filter(({ state }) => state === "suspect" || state === "dead");
-  const listed = down.slice(0, LISTED).map(({ name, state }) => `${name} (${state})`).join(", ");
-  const more = down.length > LISTED ? ` and ${count(down.length - LISTED)} more` : "";
-  showNotice("down", listed && `Down, and left off the map: ${listed}${more}`);
+  const listed = firstFew(down, ({ name, state }) => `${name} (${state})`);
+  showNotice("down", listed && `Down, and left off the map: ${listed}`);
+}
+
+export function showMisplaced(misplaced) {
+  const listed = firstFew(misplaced, ({ name, tag, expected }) => `${name} (${tag}, but among ${expected})`);
+  showNotice("misplaced", listed && `Tags that contradict the measured place: ${listed}`);
+}
+
+/** The way back out of a site, and the ways further in. */
+export function showSites(tree, site) {
+  const open = (name) => link(name || "All", { site: name, show: "" });
+  const outer = site ? ["", ...tree.path(site).slice(0, -1)] : [];
+  fill("path", ...outer.flatMap((name) => [open(name), " › "]), site);
+  const rows = tree.inner(site).map(({ name, hosts }) => [open(name), count(hosts.length)]);
+  byId("sites-card").hidden = !rows.length;
+  fill("sites-title", site ? `Sites in ${site}` : "Sites");
+  fill("sites", table(["Site", "Hosts"], rows));
 }
 
 export function showPairs(pairs) {
@@ -70,7 +90,7 @@ export function showPairs(pairs) {
 
 export function showSlow(distances) {
   const rows = distances.slice(0, LISTED).map(({ from, to, rtt_ms, predicted_ms }) => [
-    link(`${from} – ${to}`, from, to), ms(rtt_ms), ms(predicted_ms), `+${ms(rtt_ms - predicted_ms)}`,
+    link(`${from} – ${to}`, { from, to }), ms(rtt_ms), ms(predicted_ms), `+${ms(rtt_ms - predicted_ms)}`,
   ]);
   const none = quiet("No measurement that this peer knows of is much above its prediction.");
   fill("slow", rows.length ? table(["Pair", "Measured", "Predicted", "Excess"], rows) : none);
@@ -84,7 +104,7 @@ export function clearSummary() {
 
 export function showNearest({ from, peers }, tag) {
   fill("nearest-title", `Nearest to ${from}${tag && `, with ${tag}`}`);
-  const rows = peers.map(({ name, rtt_ms, source }) => [link(name, from, name), source, ms(rtt_ms)]);
+  const rows = peers.map(({ name, rtt_ms, source }) => [link(name, { from, to: name }), source, ms(rtt_ms)]);
   fill("nearest", rows.length ? table(["Peer", "Source", "RTT"], rows) : quiet("No such peer has a known RTT."));
 }
 

@@ -113,6 +113,7 @@ class Tuning:
     settled_room_bytes: int = 1700  # that a caller offers for records,
     eager_room_bytes: int = 5600  # after a start or a change,
     most_room_bytes: int = 60_000  # and while it learns the members
+    forming_share: float = 0.08  # while more of the arriving records bring new sites, it asks as if eager
     served_bytes: int = 2200  # a tick, that a peer shares among its settled callers
     reply_bytes: int = 800  # what a call costs it before any record,
     busy_reply_bytes: int = 1150  # and with the probes of a caller that then calls less often

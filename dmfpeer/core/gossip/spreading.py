@@ -5,7 +5,8 @@ the reply fills the room that the caller offers with what it lacks most. The byt
 with the cluster; the time for a change to reach everyone does.
 """
 
-from itertools import islice
+from bisect import bisect
+from itertools import accumulate, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -40,6 +41,7 @@ class Spreading:
         self._card_news, self._record_news = Rumors(limits.MAX_CARD_NEWS), Rumors(limits.MAX_RECORD_NEWS)
         self._syncing = False  # the last reply could not hold all the members that this peer lacks
         self._calls_a_tick = 0.0  # that this peer gets
+        self._moved_share = 0.0  # of the records that arrive: those with other sites than the last one had
         self._allowance = 0  # the bytes that it may still send to settled callers
 
     @property
@@ -72,6 +74,8 @@ class Spreading:
         return cards, list(islice(self._record_news, self._tuning.news_bytes // RECORD_BYTES))
 
     def digest(self, eager: bool) -> Digest:
+        # In a large fleet, sites are still forming when a peer's own eagerness has ended.
+        eager |= self._moved_share > self._tuning.forming_share
         room = self._tuning.room_bytes(self._context.tick, eager)
         return self._digests.next(self._tuning.most_room_bytes if self._syncing else room)
 
@@ -99,7 +103,7 @@ class Spreading:
             room -= _card_bytes(cards[-1])
         more = found.unknown is not None and bool(found.unknown[found.owed[len(cards) :]].any())
         rows = self._most_needed(found, len(cards), room) if same_model and room > 0 else []
-        self._allowance -= settled * sum(map(self._record_bytes, rows))
+        self._allowance -= settled * sum(self._record_bytes(rows))
         return Owed(cards, rows, more)
 
     def merge(self, packed: bytes, notes: list[Note], now: float, located: bytes = b"") -> int:
@@ -122,6 +126,8 @@ class Spreading:
             own_version = int(batch["version"][sound & (rows == SELF)].sum())
             sound &= rows != SELF
             rows, batch, beside = rows[sound], batch[sound], beside[sound]
+        moved = int(np.count_nonzero((beside["sites"] != self._records.sites.take(rows, axis=0)).any(axis=1)))
+        self._moved_share += (moved - len(rows) * self._moved_share) / (len(rows) + limits.MAX_COMPARED)
         self._records.store(rows, batch, notes, now, beside)
         urgent = rows.compress(batch["numbers"][:, layout.URGENT] > 0)
         for row in urgent[: self._tuning.news_bytes // RECORD_BYTES].tolist():
@@ -139,15 +145,15 @@ class Spreading:
         age_ticks = (self._context.now - records.published_at[rows]) / self._context.config.interval_s
         need = priority * behind[places] / (age_ticks + self._tuning.record_half_life_ticks)
         chosen: list[int] = rows[need.argsort()[: -1 - max(room // RECORD_BYTES, 1) : -1]].tolist()
-        sizes = np.cumsum([self._record_bytes(row) for row in chosen])
-        return chosen[: max(int(sizes.searchsorted(room, "right")), 1)]
+        return chosen[: max(bisect(list(accumulate(self._record_bytes(chosen))), room), 1)]
 
-    def _record_bytes(self, row: int) -> int:
-        located = self._records.sites.item(row, 0) or self._records.blocks.item(row, 0)
+    def _record_bytes(self, rows: list[int]) -> list[int]:
+        located, notes = self._records.located.take(rows).tolist(), self._records.notes
+        sizes = [RECORD_BYTES + has_one * positions.POSITION.itemsize for has_one in located]
         return (
-            RECORD_BYTES
-            + _note_bytes(self._records.notes.get(row))
-            + bool(located) * positions.POSITION.itemsize
+            [size + _note_bytes(notes.get(row)) for size, row in zip(sizes, rows, strict=True)]
+            if notes
+            else sizes
         )
 
 

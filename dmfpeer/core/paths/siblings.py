@@ -32,7 +32,8 @@ class SiblingSearch:
             self._drawn = self._draw()
             credit = tuning.sibling_tries * self._context.config.neighbors * tuning.sibling_retry_ticks
             self._paid_at = max(self._paid_at, tick) + len(self._drawn) * tuning.sibling_retry_ticks
-            self._due = max(self._paid_at - credit, tick + tuning.sibling_retry_ticks * (not self._drawn))
+            rest = min(tick // 8, tuning.housekeeping_ticks * 2) + 1
+            self._due = max(self._paid_at - credit, tick + rest * (not self._drawn))
         while self._drawn:
             row = self._drawn.pop()
             if self._members.callable[row] and self._paths.probed_at[row] == NEVER:

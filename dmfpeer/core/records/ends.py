@@ -100,10 +100,12 @@ class Many(One):
     def match(labels_a: Labels, a: End, labels_b: Labels, b: End) -> tuple[Each, Each]:
         own, others = labels_a[a], labels_b.take(b, axis=0)
         places_a, places_b = np.full((2, len(b)), -1)
-        used = own > 0
-        own = np.where(used, own, _NO_LABEL)
-        for place in reversed(range(used.sum(axis=-1).max(initial=0))):
-            equal = others == own[..., place, None]
+        if isinstance(a, int):
+            wanted = list(filter(None, own.tolist()))
+        else:
+            wanted = list(np.where(own, own, _NO_LABEL).T[own.any(axis=0), :, None])
+        for place, label in reversed(list(enumerate(wanted))):
+            equal = others == label
             pairs, found = np.divmod(equal.ravel().nonzero()[0], equal.shape[-1])
             places_a[pairs], places_b[pairs] = place, found
         return places_a, places_b

@@ -4,6 +4,7 @@ It travels beside the records of a message, and only for the members that have o
 """
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dmfpeer.core import limits
 from dmfpeer.core.records.layout import Batch
@@ -21,9 +22,17 @@ POSITION = np.dtype(
 )
 _WHOLE = np.dtype((np.void, POSITION.itemsize))  # which is copied many times faster than field by field
 MAX_WIDTH = 4.0
-_LONGEST = np.float16(limits.MAX_RTT_MS).view(np.uint16)
-_WIDEST = np.float16(MAX_WIDTH).view(np.uint16)
-_MOST = np.array([_LONGEST, _LONGEST, _WIDEST])
+
+
+def _highest() -> NDArray[np.uint16]:
+    """As integers, non-negative floats keep their order, and NaN and negative ones come after them all."""
+    bounds = np.full(POSITION.itemsize // 2, 0xFFFF, np.uint16)
+    bounds.view(POSITION)["in_sites"] = limits.MAX_RTT_MS, limits.MAX_RTT_MS, MAX_WIDTH
+    bounds.view(POSITION)["to_blocks"] = limits.MAX_RTT_MS, MAX_WIDTH
+    return bounds
+
+
+_HIGHEST = _highest()
 
 
 def pack(position: Position) -> Batch:
@@ -40,11 +49,8 @@ def pack(position: Position) -> Batch:
 
 def check(packed: bytes, records: int) -> None:
     """Raises ValueError."""
-    batch = np.frombuffer(packed, POSITION)
-    # Read as integers, non-negative floats keep their order, and NaN and negative ones come after them all.
-    in_sites, to_blocks = batch["in_sites"].view(np.uint16), batch["to_blocks"].view(np.uint16)
-    faults = in_sites > _MOST, to_blocks > _MOST[1:], batch["record"] >= records
-    if any(map(np.count_nonzero, faults)):
+    words = np.frombuffer(packed, "<u2").reshape(-1, len(_HIGHEST))
+    if np.count_nonzero(words > _HIGHEST) or max(words[:, 0].tolist()) >= records:
         raise ValueError("a position is out of range")
 
 

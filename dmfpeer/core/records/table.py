@@ -24,6 +24,7 @@ class Records(Table):
     traits = column([0] * (layout.NEAREST + 1), np.float32)
     published_at = column(NEVER, np.float64)
     steady_since = column(NEVER, np.float64)  # measurements of the host from before this are void
+    located = column(False, np.bool_)  # the record came with a position
     packed_position = column([0] * positions.POSITION.itemsize, np.uint8)
     # A member's sites, innermost first; 0 for unused. This peer's own are its latest, like its vectors.
     sites = column([0] * MAX_DEPTH, np.uint32)
@@ -86,6 +87,7 @@ class Records(Table):
         """Keep sound records in their members' rows, with a position for each. Ages count back from `now`."""
         located = np.zeros(len(rows), positions.POSITION) if located is None else located
         self.packed_position[rows] = located.view(np.uint8).reshape(-1, positions.POSITION.itemsize)
+        self.located[rows] = located["sites"][:, 0] | located["blocks"][:, 0]
         self.use_positions(rows, located)
         numbers = batch["numbers"][:, : layout.TRAITS.stop].astype(np.float32)
         self.packed[rows] = batch.view(np.uint8).reshape(-1, layout.RECORD.itemsize)
@@ -108,12 +110,9 @@ class Records(Table):
         ages = np.minimum(abs(self._context.now - self.published_at.take(rows)), layout.MAX_AGE_S)
         batch.view("<f2")[:, layout.AGE_PLACE] = ages
         located = self.packed_position.take(rows, axis=0)
-        numbered = located.view("<u2")
-        numbered[:, 0] = 0
-        has_one = located.any(axis=1)
-        numbered[:, 0] = np.arange(len(rows))
+        located.view("<u2")[:, 0] = np.arange(len(rows))
         notes = [self.notes[row] for row in rows if row in self.notes]
-        return batch.tobytes(), notes, located[has_one].tobytes()
+        return batch.tobytes(), notes, located.compress(self.located.take(rows), axis=0).tobytes()
 
     def use_positions(self, rows: Rows, located: layout.Batch) -> None:
         self.sites[rows], self.in_sites[rows] = located["sites"], located["in_sites"]

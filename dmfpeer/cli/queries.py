@@ -168,7 +168,8 @@ def matrix(by: str | None, site: str | None, tags: dict[str, str], api: str, as_
     answer = Client(api).matrix(tags, by=by, site=site)
     if as_json:
         return _print_json(answer)
-    names = [name.removeprefix(f"{by.removesuffix('=')}=") if by else name for name in answer["names"]]
+    by_tag = by not in (None, "site")
+    names = [name.partition("=")[2] if by_tag else name for name in answer["names"]]
     rows = [
         (
             name,

@@ -93,6 +93,13 @@ def test_roles_and_places_with_no_gap_between_them_contradict_nothing():
     assert not {"zone=fra-a", "zone=fra-b"} & hosts_by_site(view).keys()
 
 
+def test_a_site_of_a_few_regions_is_named_by_them_all():
+    peer = peer_that_knows(PLACES)
+    for region in ("lon", "ams"):
+        parts(peer).records.sites[peer.view.select({"region": region}), 3] = 9999
+    assert [site.name for site in peer.view.site("region=ams+lon").inner] == ["region=ams", "region=lon"]
+
+
 def test_a_host_reports_its_own_wrong_tag_until_it_is_corrected():
     peer = peer_that_knows(PLACES | {"fra-1": PLACES["fra-1"] | {"region": "mars"}})
     check = TagCheck(peer.view)

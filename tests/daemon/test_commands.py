@@ -24,6 +24,7 @@ from tests.daemon.harness import DMFPEER, clean_environment, command
         (["rtt", "role=web", "role=db"], ["role=web  role=db"], "rtt_ms"),
         (["matrix"], ["RTT (ms)", "Bee"], "sources"),
         (["matrix", "--by=role"], ["\ndb ", "\nweb "], "sizes"),
+        (["sites"], [], "misplaced"),
         (["peers"], ["STATE", "alive", "self"], "peers"),
         (["status"], ["3 alive", "probes", "accuracy"], "neighbors"),
     ],

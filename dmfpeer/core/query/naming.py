@@ -12,6 +12,7 @@ from dmfpeer.core.query.sites import Site
 RIVAL_SHARE, RESIDENT_RIVAL_SHARE = 0.3, 0.1
 # A key tells places apart if this share of the hosts in the sites that it marks have their site's value.
 AGREEING_SHARE = 0.8
+MAX_JOINED_VALUES = 4
 NUMBERED = "site-"  # and then the label, for a site that no tag sets apart
 
 
@@ -68,6 +69,13 @@ class _Key:
                     found[row] = Misplaced(row, self.key, value, expected, site)
         return [entry for row, entry in found.items() if row not in at_home]
 
+    def joined(self, site: Site) -> str | None:
+        """A name such as `region=ams+fra+lon`, for a site that is made of the homes of a few values."""
+        homes = [each for each in site.inner if each in self.homes]
+        if not 1 < len(homes) <= MAX_JOINED_VALUES or sum(len(each.rows) for each in homes) < len(site.rows):
+            return None
+        return f"{self.key}={'+'.join(sorted(self.shared[each] for each in homes))}"
+
     def _count(self, site: Site) -> Counter[str]:
         return Counter([value for row in site.rows.tolist() if (value := self._values[row]) is not None])
 
@@ -106,6 +114,7 @@ def name_sites(fleet: Site, keys: list[str], cards: Sequence[Card]) -> list[Misp
         tags = {each: f"{each.key}={each.shared[site]}" for each in shared}
         names = [tags[each] for each in shared if site in each.homes]
         names += [f"{parent.name}/{tags[each]}" for each in shared if site in each.local]
+        names += filter(None, (each.joined(site) for each in ranked))
         rarest = min(shared, key=lambda each: each.total[each.shared[site]], default=None)
         numbered = f"{f'{tags[rarest]}/' if rarest else ''}{NUMBERED}{site.label:08x}"
         site.name = next((name for name in names if name not in taken), numbered)

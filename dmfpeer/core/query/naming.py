@@ -82,7 +82,7 @@ class _Key:
     def _shared(self, site: Site) -> str | None:
         counts, size = self._counts[site], len(site.rows)
         value = max(counts, key=counts.__getitem__, default=None)
-        if value is None or 2 * counts[value] <= size:
+        if value is None or counts[value] < max(size / 2, 2):
             return None
         for other, count in counts.items():
             share = RESIDENT_RIVAL_SHARE if 2 * count > self.total[other] else RIVAL_SHARE

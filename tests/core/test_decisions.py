@@ -7,6 +7,7 @@ from dmfpeer.core.query.estimator import UNREACHABLE
 from dmfpeer.core.query.view import UnknownHost
 from dmfpeer.core.records import layout
 from dmfpeer.model.vectors import RANK, from_learned
+from dmfpeer.tuning import DEFAULT
 from tests.core.fleet import FORGETFUL, Fleet, parts
 
 
@@ -107,7 +108,7 @@ def test_members_publish_their_nearest_their_worst_fitted_and_their_paths_to_hub
     learned = np.zeros((100, 2, RANK + 1))
     learned[..., RANK] = 5
     learned[50:55, :, RANK] = 1  # near to everyone
-    reports = choose_reports(rtt_ms, root, from_learned(learned)).tolist()
+    reports = choose_reports(rtt_ms, root, from_learned(learned), np.zeros(100, bool), DEFAULT).tolist()
     assert reports[:3] == [0, 1, 2]
     assert sorted(reports[3:5]) == [70, 80]
     assert sorted(reports[5:]) == [50, 51, 52, 53, 54]

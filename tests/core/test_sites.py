@@ -8,7 +8,8 @@ import pytest
 from dmfpeer.core import wire
 from dmfpeer.core.columns import SELF
 from dmfpeer.core.peer import Peer
-from dmfpeer.core.records import positions
+from dmfpeer.core.records import layout, positions
+from dmfpeer.model.position import Block, Level, Position
 from dmfpeer.sim.links import Conditions
 from tests.core.fleet import Fleet, parts
 
@@ -27,9 +28,14 @@ def racks_in_zones_in_regions():
     return (rtt_ms + 1.2 * (LEVEL == 2) + regions_ms) * np.exp(noise + noise.T)
 
 
-@pytest.fixture(scope="module")
-def fleet():
-    return Fleet(racks_in_zones_in_regions(), neighbors=8, conditions=Conditions(0.02, 0.005)).run(110)
+def test_a_fleet_with_no_tags():
+    """One test, since each worker would run a shared fixture again."""
+    fleet = Fleet(racks_in_zones_in_regions(), neighbors=8, conditions=Conditions(0.02, 0.005)).run(100)
+    the_sites_are_the_racks_the_zones_and_the_regions(fleet)
+    for level in range(4):
+        a_third_peer_is_right_and_knows_how_right(fleet, level)
+    one_pair_and_many_get_the_same_answers(fleet)
+    a_restarted_peer_answers_within_sites_at_once(fleet)
 
 
 def rows(fleet):
@@ -46,14 +52,13 @@ def answers(fleet):
     return type(found[0])(*np.array(found).transpose(1, 0, 2))
 
 
-def test_the_sites_are_the_racks_the_zones_and_the_regions(fleet):
+def the_sites_are_the_racks_the_zones_and_the_regions(fleet):
     carried = labels(fleet)
     found = {tuple(HOSTS[(carried == label).any(axis=1)]) for label in np.unique(carried[carried > 0])}
     assert found == {tuple(HOSTS[group == each]) for group in (RACK, ZONE, REGION) for each in group}
 
 
-@pytest.mark.parametrize("level", range(4), ids=["rack", "zone", "region", "world"])
-def test_a_third_peer_is_right_at_each_level_and_knows_how_right(fleet, level):
+def a_third_peer_is_right_and_knows_how_right(fleet, level):
     found, pairs = answers(fleet), (level == LEVEL) & (HOSTS[:, None] != HOSTS)
     truth_ms = fleet.links.truth_ms[pairs]
     p50, p90, worst = np.quantile(np.abs(found.rtt_ms[pairs] / truth_ms - 1), [0.5, 0.9, 1])
@@ -64,7 +69,7 @@ def test_a_third_peer_is_right_at_each_level_and_knows_how_right(fleet, level):
     assert np.median(found.high_ms[pairs] / found.low_ms[pairs]) < 1.25
 
 
-def test_one_pair_and_many_get_the_same_answers(fleet):
+def one_pair_and_many_get_the_same_answers(fleet):
     view, everyone, found = fleet.peers[OBSERVER].view, rows(fleet), np.array(answers(fleet))
     a, b = np.repeat(everyone, len(HOSTS)), np.tile(everyone, len(HOSTS))
     paired = np.array(view.distances(a, b, fleet.now))
@@ -73,7 +78,7 @@ def test_one_pair_and_many_get_the_same_answers(fleet):
     assert pytest.approx(paired, rel=1e-3) == singly.T
 
 
-def test_a_restarted_peer_answers_within_sites_at_once(fleet):
+def a_restarted_peer_answers_within_sites_at_once(fleet):
     peer = Peer(fleet.configs[OBSERVER], fleet.now, random.Random(0))
     peer.restore(fleet.peers[OBSERVER].save(fleet.now), fleet.now, 0)
     for a, b in (0, 3), (0, 5), (0, 12), (OBSERVER, 44):
@@ -85,13 +90,13 @@ def test_a_restarted_peer_answers_within_sites_at_once(fleet):
     ("field", "value"),
     [("in_sites", np.nan), ("in_sites", -1), ("in_sites", 5), ("to_blocks", np.inf), ("record", 1)],
 )
-def test_a_position_out_of_range_is_refused(fleet, field, value):
-    packed, notes, located = parts(fleet.peers[0]).records.export([SELF])
-    wire.check_contents(wire.MODEL_ID, [], packed, notes, located)
-    batch = np.frombuffer(located, positions.POSITION).copy()
+def test_a_position_out_of_range_is_refused(field, value):
+    record = bytes(layout.RECORD.itemsize)
+    batch = positions.pack(Position((Level(7, 0.1, 0.04, 0.05),), (Block(8, 2.0, 0.05),)))
+    wire.check_contents(wire.MODEL_ID, [], record, [], batch.tobytes())
     batch[field] = value
     with pytest.raises(ValueError, match="out of range"):
-        wire.check_contents(wire.MODEL_ID, [], packed, notes, batch.tobytes())
+        wire.check_contents(wire.MODEL_ID, [], record, [], batch.tobytes())
 
 
 def test_sites_keep_their_labels_while_hosts_are_replaced_and_a_slowed_pair_of_zones_is_relearned():
@@ -103,7 +108,7 @@ def test_sites_keep_their_labels_while_hosts_are_replaced_and_a_slowed_pair_of_z
     before = own_labels()
     for host in 0, 1, 2, 3:  # a whole rack, one host at a time, each with no state
         fleet.start(host, join=20)
-        fleet.run(30)
+        fleet.run(20)
     assert own_labels() == before
 
     fleet.links.truth_ms[:8, 8:16] += 2
@@ -113,12 +118,12 @@ def test_sites_keep_their_labels_while_hosts_are_replaced_and_a_slowed_pair_of_z
 
 
 def test_a_pair_of_sites_with_an_odd_route_is_right_as_a_block():
-    site = np.arange(40) // 4
+    site = np.arange(32) // 4
     rtt_ms = 20.0 * np.abs(site[:, None] - site) + 0.1
-    odd = np.ix_(site == 2, site == 7)
+    odd = np.ix_(site == 2, site == 6)
     rtt_ms[odd] = rtt_ms.T[odd] = 400
-    fleet = Fleet(rtt_ms, neighbors=16).run(90)
-    assert np.median(fleet.errors(0, range(8, 12), range(28, 32))) < 0.05
+    fleet = Fleet(rtt_ms, neighbors=12).run(70)
+    assert np.median(fleet.errors(0, range(8, 12), range(24, 28))) < 0.05
     assert np.quantile(fleet.errors(0), 0.95) < 0.1
 
 

@@ -48,7 +48,6 @@ class Tuning:
     site_share: float = 0.05  # of the typical RTT, beyond `short_ms`: the vectors resolve anything larger
     settled_locates: int = 3  # a position that has stopped moving is renewed once in so many updates
     site_spread: float = 0.04  # the scale of ordinary relative errors within a site
-    height_pull: float = 0.02  # toward half of the RTT
     rough_width: float = 0.2  # heights that need a wider interval give way to the vectors, if those can do it
     lone_width: float = 0.3  # of the interval that rests on one pair
     level_pairs: int = 10  # that a peer measures at each level, and keeps as neighbors

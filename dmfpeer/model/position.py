@@ -59,9 +59,10 @@ def improve_position(old: Position, sites: list[Site], pairs: Pairs, tuning: Tun
     errors, levels = np.log(pairs.rtt_ms / (pairs.world_ms + 1e-6)), []
     for depth, site in enumerate(sites):
         here = np.flatnonzero(pairs.level == depth)
-        rtt_ms, theirs_ms = pairs.rtt_ms[here], pairs.heights_ms[here, pairs.their_level[here]]
-        height_ms = _height(old, site, rtt_ms, theirs_ms, tuning)
-        left = np.log(rtt_ms / (height_ms + theirs_ms + 1e-6))
+        height_ms = _height(old, site, pairs, depth, tuning)
+        left = np.log(
+            pairs.rtt_ms[here] / (height_ms + pairs.heights_ms[here, pairs.their_level[here]] + 1e-6)
+        )
         # A site with most of the fleet is at the vectors' own scale, and they can fit more than heights.
         large = 2 * sum(pairs.all_pairs[: depth + 1]) > pairs.members and len(here) >= tuning.level_pairs
         by_heights = not large or _width(left, 0, tuning) < tuning.rough_width
@@ -86,7 +87,7 @@ def position_change(old: Position, new: Position) -> float:
     for was, now in zip(old.levels, new.levels, strict=True):
         shares.append(abs(now.height_ms - was.height_ms) / now.reach_ms)
         # The others go by a site's reach, but only roughly.
-        shares += abs(now.width - was.width) / 2, abs(now.reach_ms / was.reach_ms - 1) / 8
+        shares += abs(now.width - was.width) / 2, abs(was.reach_ms / now.reach_ms - 1) / 8
     known_ms = {block.label: block.rtt_ms for block in old.blocks}
     for block in new.blocks:
         was_ms = known_ms.get(block.label)
@@ -94,14 +95,21 @@ def position_change(old: Position, new: Position) -> float:
     return max(shares)
 
 
-def _height(old: Position, site: Site, rtt_ms: Floats, heights_ms: Floats, tuning: Tuning) -> float:
-    if not len(rtt_ms):
+def _height(old: Position, site: Site, pairs: Pairs, depth: int, tuning: Tuning) -> float:
+    here = np.flatnonzero(pairs.level == depth)
+    if not len(here):
         return site.reach_ms / 2
-    # Between just two inner sites only the sum of heights is known. The slight pull to half fixes the split.
-    own_ms = rtt_ms - heights_ms + tuning.height_pull * (heights_ms - rtt_ms / 2)
+    rtt_ms, places = pairs.rtt_ms[here], pairs.their_level[here]
+    theirs_ms = pairs.heights_ms[here, places]
+    own_ms = rtt_ms - theirs_ms
     errors = (own_ms - quantile(own_ms, 0.5)) / rtt_ms
     weights = robust_weight(errors, np.full_like(errors, tuning.site_spread**2)) / rtt_ms**2
-    height_ms = min(max(float(own_ms @ weights / weights.sum()), 0), site.reach_ms)
+    height_ms = float(own_ms @ weights / weights.sum())
+    if len(set(np.where(places > 0, pairs.labels[here, places - 1], -1 - here).tolist())) == 1:
+        # Between just two inner sites only the sum of their heights is known, so the two share it evenly.
+        beside_ms = pairs.heights_ms[(pairs.labels == site.label) & (pairs.level < depth)[:, None]]
+        height_ms += (quantile(theirs_ms, 0.5) - quantile(np.append(beside_ms, height_ms), 0.5)) / 4
+    height_ms = min(max(height_ms, 0), site.reach_ms)
     # The other ends move too, so half a step each closes the difference. A site that has grown or shrunk
     # by a whole gap starts afresh.
     for level in old.levels:

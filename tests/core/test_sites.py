@@ -131,3 +131,12 @@ def test_hosts_with_no_gap_between_them_form_no_site():
     link_ms = np.linspace(0.1, 0.15, 12)
     fleet = Fleet(link_ms[:, None] + link_ms).run(60)
     assert not parts(fleet.peers[0]).records.sites.any()
+
+
+def test_a_target_is_placed_in_the_sites_of_its_nearest_prober():
+    rtt_ms = racks_in_zones_in_regions()[:24, :24]
+    fleet = Fleet(rtt_ms, neighbors=8, targets={0: [4, 8, 16], 20: [21, 4, 8]}).run(70)
+    assert fleet.errors(12, [0], range(4, 24)).max() < 0.2
+    assert fleet.errors(12, [20], range(1, 24)).max() < 0.2
+    mate = fleet.distance(12, 0, 1)  # no prober is in its rack
+    assert mate.low_ms < rtt_ms[0, 1] < mate.high_ms

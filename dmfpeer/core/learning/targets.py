@@ -7,13 +7,16 @@ target's vectors from those, so no peer owns a target, and it is gone once no me
 import numpy as np
 
 from dmfpeer.core import limits
-from dmfpeer.core.columns import NEVER, thinned
+from dmfpeer.core.columns import NEVER, Rows, thinned
 from dmfpeer.core.context import Context
 from dmfpeer.core.members.cards import SUSPECT, target_id
 from dmfpeer.core.members.table import Members
+from dmfpeer.core.records import positions
 from dmfpeer.core.records.table import Records
 from dmfpeer.model.outsider import place_outsider
+from dmfpeer.model.position import Level, Position
 from dmfpeer.model.quantile import quantile
+from dmfpeer.model.vectors import Floats
 
 
 class Targets:
@@ -55,7 +58,30 @@ class Targets:
             records.use_solved(row, records.vectors[row], 0, 0, NEVER)
             return
         rtt_ms = np.array([live[prober] for prober in probers])
-        others = records.vectors[thinned(np.flatnonzero(trained), limits.MAX_COMPARED, self._context.rng)]
-        vectors, width = place_outsider(rtt_ms, records.vectors[probers], others, self._tuning)
-        solved_at = quantile(records.published_at[probers], 0.5)
-        records.use_solved(row, vectors, quantile(rtt_ms, 0.5), width, solved_at)
+        nearest = probers[rtt_ms.argmin()]
+        position = self._position(np.array(probers), rtt_ms, nearest)
+        if position.levels:  # from outside a site, its hosts look alike
+            vectors, (typical_ms, _, _, width, _) = records.vectors[nearest], records.traits[nearest].tolist()
+        else:
+            others = records.vectors[thinned(np.flatnonzero(trained), limits.MAX_COMPARED, self._context.rng)]
+            vectors, width = place_outsider(rtt_ms, records.vectors[probers], others, self._tuning)
+            typical_ms = quantile(rtt_ms, 0.5)
+        records.use_solved(row, vectors, typical_ms, width, quantile(records.published_at[probers], 0.5))
+        records.use_positions(np.array([row]), positions.pack(position))
+
+    def _position(self, probers: Rows, rtt_ms: Floats, nearest: int) -> Position:
+        """The target is in those sites of its nearest prober that reach it."""
+        records, levels = self._records, list[Level]()
+        inner = np.zeros(len(probers), np.bool_)  # the probers that share a smaller site with it
+        for depth, (reach_ms, height_ms, width) in enumerate(records.in_sites[nearest].tolist()):
+            if not width or rtt_ms.min() > self._tuning.kept_gap * reach_ms:
+                continue
+            carried = records.sites[probers] == records.sites[nearest, depth]
+            left_ms = rtt_ms - (records.height_ms[probers] * carried).sum(axis=1)
+            if (here := carried.any(axis=1) & ~inner).any():
+                height_ms = max(quantile(left_ms[here], 0.5), 0)
+            inner |= here
+            # It may be in an inner site that has no prober, and so be several times nearer to some hosts.
+            width = positions.MAX_WIDTH / 2 if depth and not levels else width + self._tuning.site_spread
+            levels.append(Level(records.sites.item(nearest, depth), reach_ms, height_ms, width))
+        return Position(tuple(levels))

@@ -137,6 +137,9 @@ class Tuning:
     def surprise_ms(self, rtt_ms: float) -> float:
         return self.surprise_share * rtt_ms + self.surprise_floor_ms
 
+    def reported_margin_ms(self, rtt_ms: float) -> float:
+        return self.reported_share * rtt_ms + self.gap_floor_ms
+
     def largest_site_ms(self, typical_ms: float) -> float:
         return self.short_ms + self.site_share * typical_ms
 

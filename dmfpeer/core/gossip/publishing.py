@@ -91,7 +91,7 @@ class Publisher:
         self._has_news = False
 
     def _differ(self, old_ms: float, new_ms: float) -> bool:
-        return abs(new_ms - old_ms) > self._tuning.reported_share * old_ms + self._tuning.surprise_floor_ms
+        return abs(new_ms - old_ms) > self._tuning.reported_margin_ms(old_ms)
 
     def _reports_changed(self, reports: Rows, misfits: Floats) -> bool:
         """Whether others would now answer a pair wrongly, or miss this peer's nearest."""

@@ -77,10 +77,17 @@ class Estimator:
 
     def _published(self, a: End, b: End, rtt_ms: Each, at: Each, now: float) -> Ranked:
         """It comes without its jitter, and is published again only once it has moved by this margin."""
-        margin_ms = self._tuning.reported_share * rtt_ms
+        margin_ms = self._tuning.reported_margin_ms(rtt_ms)
         ticks = self._tuning.published_life_ticks(self._members.live, self._config.neighbors)
         rank = _rank(_PUBLISHED, now - at) * self._holds(a, b, at, ticks, now)
-        return rank, MEASURED, rtt_ms, rtt_ms - margin_ms, rtt_ms + margin_ms, now - at
+        return (
+            rank,
+            MEASURED,
+            rtt_ms,
+            self._ops.larger(rtt_ms - margin_ms, rtt_ms / 2),
+            rtt_ms + margin_ms,
+            now - at,
+        )
 
     def _own(self, other: End, now: float) -> Ranked:
         ops, paths = self._ops, self._paths

@@ -23,6 +23,11 @@ MAX_SITES = 512
 CUT_STEP = float(np.log(1.25))
 # The least spread that RTTs between two sites are taken to have.
 MIN_SPREAD = 0.005
+# The sites of one region are at most this much farther apart than the hosts of one site.
+REGION_SPAN = float(np.log(12))
+# Parallel routes and queues only add delay, so a low quantile of RTTs is far steadier than their median.
+FLOOR_SHARE = 0.15
+WAY_OUT_ROUNDS, WAY_OUT_STEP = 10, 0.7
 
 
 class Pairs(NamedTuple):
@@ -80,10 +85,14 @@ def _divide(outer: Sites, known: Pairs, cut: float) -> Sites | None:
     if labels.max() >= MAX_SITES or alone.mean() > 0.5:
         return None
     placed = _place(labels, alone, outer.labels, known)
+    if len(outer.table) == 1:
+        placed = _by_way_out(labels, placed, alone, known, cut)
     parents = outer.labels[np.unique(placed, return_index=True)[1]]
     inherited = outer.table[np.ix_(parents, parents)]
     table = np.where(parents[:, None] == parents, _medians(placed, known), np.nan)
     if len(outer.table) == 1:
+        # A site of lone hosts has no pair of its own, and is taken to be like the others.
+        np.fill_diagonal(table, np.nan_to_num(table.diagonal(), nan=float(np.nanmedian(table.diagonal()))))
         # Two sites with no measured pair are as far apart as the shortest way through a third.
         known_table = np.nan_to_num(table, nan=np.inf)
         through = np.array([np.logaddexp(row, known_table).min(axis=1) for row in known_table])
@@ -107,14 +116,46 @@ def _medians(labels: Ids, known: Pairs) -> Floats:
     """The weighted median RTT between each two sites, or NaN."""
     count = labels.max() + 1
     cells = labels[known.near] * count + labels[known.far]
-    # By cell, then by RTT. One key sorts several times faster than two.
-    order = np.argsort(cells * (np.ptp(known.rtts) + 1) + known.rtts)
-    totals = np.bincount(cells, known.weights, count * count)
-    measured = totals > 0
-    middles = known.weights[order].cumsum().searchsorted((totals.cumsum() - totals / 2)[measured])
-    table = np.full(count * count, np.nan)
-    table[measured] = known.rtts[order[middles]]
-    return table.reshape(count, count)
+    return _quantiles(known.rtts, known.weights, cells, count * count, 0.5).reshape(count, count)
+
+
+def _quantiles(values: Floats, weights: Floats, cells: Ids, count: int, share: float) -> Floats:
+    # By cell, then by value. One key sorts several times faster than two.
+    order = np.argsort(cells * (np.ptp(values) + 1) + values)
+    totals = np.bincount(cells, weights, count)
+    filled = totals > 0
+    places = weights[order].cumsum().searchsorted((totals.cumsum() - (1 - share) * totals)[filled])
+    found = np.full(count, np.nan)
+    found[filled] = values[order[places]]
+    return found
+
+
+def _by_way_out(labels: Ids, placed: Ids, alone: NDArray[np.bool_], known: Pairs, cut: float) -> Ids:
+    """Likeness finds a lone host's region, but hardly its zone. Zones differ in the time that their way out
+    of the region takes, so the host joins the one whose time is most like its own."""
+    hosts, close = len(labels), known.where(known.rtts <= cut + REGION_SPAN)
+    region = _connected(placed.max() + 1, close._replace(near=placed[close.near], far=placed[close.far]))[
+        placed
+    ]
+    far = known.where(region[known.near] != region[known.far])
+    if not len(far.rtts):
+        return placed
+    count = region.max() + 1
+    cells, rtts, way_out = region[far.near] * count + region[far.far], np.exp(far.rtts), np.zeros(hosts)
+    for _ in range(WAY_OUT_ROUNDS):
+        left = rtts - way_out[far.near] - way_out[far.far]
+        left -= _quantiles(left, far.weights, cells, count * count, FLOOR_SHARE)[cells]
+        way_out += WAY_OUT_STEP * np.nan_to_num(_quantiles(left, far.weights, far.near, hosts, FLOOR_SHARE))
+    lone, mates = np.flatnonzero(alone), []
+    for host in lone:
+        # A site that it was measured to is another, or the two would be connected.
+        others = np.flatnonzero(
+            (region == region[host]) & ~np.isin(labels, labels[known.far[known.near == host]])
+        )
+        others = others[others != host]
+        mates.append(others[np.abs(way_out[others] - way_out[host]).argmin()] if len(others) else host)
+    ends = labels[np.append(lone, mates).astype(np.intp)]
+    return _connected(labels.max() + 1, known._replace(near=ends, far=np.roll(ends, len(lone))))[labels]
 
 
 def _place(labels: Ids, alone: NDArray[np.bool_], outer: Ids, known: Pairs) -> Ids:

@@ -25,7 +25,7 @@ def test_a_fifth_of_a_fleets_pairs_resolves_its_zones(commands, tmp_path, order)
     report = commands.fit(commands.write(tmp_path / "log.csv", edges), *QUICK)
     assert report["symmetric"]
     _, *nearest = csv.reader(commands.predict("--nearest", 1).stdout.splitlines())
-    for key, most in (("region", 0.01), ("zone", 0.15)):
+    for key, most in (("region", 0.01), ("zone", 0.1)):
         assert np.mean([tags[host][key] != tags[named][key] for host, named, _ in nearest]) <= most
     assert sum(band["edges"] for band in report["bands"]) == report["test_edges"]
     (zones,) = (band for band in report["bands"] if band["to"] == 1)

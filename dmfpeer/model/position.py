@@ -56,26 +56,27 @@ class Pairs(NamedTuple):
 
 
 def improve_position(old: Position, sites: list[Site], pairs: Pairs, tuning: Tuning) -> Position:
-    errors, levels = np.log(pairs.rtt_ms / (pairs.world_ms + 1e-6)), []
-    for depth, site in enumerate(sites):
+    errors = np.log(pairs.rtt_ms / (pairs.world_ms + 1e-6))
+    heights_ms = [_height(old, site, pairs, depth, tuning) for depth, site in enumerate(sites)]
+    left_to_vectors = set()
+    for depth, height_ms in enumerate(heights_ms):
         here = np.flatnonzero(pairs.level == depth)
-        height_ms = _height(old, site, pairs, depth, tuning)
-        left = np.log(
-            pairs.rtt_ms[here] / (height_ms + pairs.heights_ms[here, pairs.their_level[here]] + 1e-6)
-        )
+        predicted_ms = height_ms + pairs.heights_ms[here, pairs.their_level[here]] + 1e-6
+        by_heights = np.log(pairs.rtt_ms[here] / predicted_ms)
         # A site with most of the fleet is at the vectors' own scale, and they can fit more than heights.
         large = 2 * sum(pairs.all_pairs[: depth + 1]) > pairs.members and len(here) >= tuning.level_pairs
-        by_heights = not large or _width(left, 0, tuning) < tuning.rough_width
-        if by_heights:
-            errors[here] = left
-        levels.append(Level(*site, height_ms, by_heights))
+        if large and _width(by_heights, 0, tuning) >= tuning.rough_width:
+            left_to_vectors.add(depth)
+        else:
+            errors[here] = by_heights
     blocks = _blocks(pairs, errors.copy(), tuning)
     plain = np.ones(len(errors), np.bool_)
     for block in blocks:
         plain &= (pairs.labels != block.label).all(axis=1)
-    for depth, level in enumerate(levels):
+    levels = []
+    for depth, site in enumerate(sites):
         width = _width(errors[plain & (pairs.level == depth)], pairs.all_pairs[depth], tuning)
-        levels[depth] = level._replace(width=level.width * width)
+        levels.append(Level(*site, heights_ms[depth], 0 if depth in left_to_vectors else width))
     return Position(tuple(levels), blocks)
 
 

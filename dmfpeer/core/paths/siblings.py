@@ -22,9 +22,8 @@ class SiblingSearch:
         self._context, self._tuning = context, context.config.tuning
         self._members, self._records, self._paths = members, records, paths
         self._drawn: list[int] = []
-        self._due = self._paid_at = (
-            0  # ticks: of the next draw, and by which the tries so far are earned back
-        )
+        self._due = 0  # the tick of the next draw
+        self._paid_at = 0  # and that by which the tries so far have been earned back
 
     def choose(self) -> int | None:
         tick, tuning = self._context.tick, self._tuning
@@ -61,21 +60,17 @@ class SiblingSearch:
     def _needs(self, rows: Rows, level: Rows, probes: Rows, sizes: Rows) -> Floats:
         """How much each sibling needs a probe, given one host of each. Every level gets an equal share."""
         records, tuning = self._records, self._tuning
-        across, typical_ms = (
-            level == np.count_nonzero(records.sites[SELF]),
-            records.traits.item(SELF, TYPICAL),
-        )
-        # Across the world, only the nearest sites may be this peer's own, unless the world is itself as
-        # small as a site. Scattered hosts are left to the vectors.
+        across = level == np.count_nonzero(records.sites[SELF])
+        typical_ms = records.traits.item(SELF, TYPICAL)
+        # What lies across the world is left to the vectors, unless the world is itself as small as a site.
         wanted = ~across | (typical_ms < tuning.largest_site_ms(typical_ms))
-        # Those that the first neighbors have not happened to cover are looked for.
-        late = self._context.tick > tuning.guided_ticks
-        sites = np.flatnonzero(across & (sizes >= tuning.fewest_site_hosts) & late)
-        rtt_ms = unbounded_rtt(records.own_roots(rows[sites]))
-        nearest = rtt_ms.argsort()[: tuning.nearest_sites]
-        wanted[sites[nearest]] |= (
-            records.reach_ms[rows[sites[nearest]], 0] < tuning.site_share * rtt_ms[nearest]
-        )
+        if self._context.tick > tuning.guided_ticks:
+            # But they fit near, tight sites worst. The first neighbors may have missed some of those.
+            sites = np.flatnonzero(across & (sizes >= tuning.fewest_site_hosts))
+            rtt_ms = unbounded_rtt(records.own_roots(rows[sites]))
+            tight = records.reach_ms[rows[sites], 0] < tuning.site_share * rtt_ms
+            nearest = rtt_ms.argsort()[: tuning.nearest_sites]
+            wanted[sites[nearest]] |= tight[nearest]
         # Where hardly any host has found an inner site, there is none to look for.
         grouped = np.bincount(level, sizes * (sizes > 1)) >= tuning.grouped_share * np.bincount(level, sizes)
         few = np.bincount(level, probes) < max(tuning.level_pairs, self._context.config.neighbors / 4)

@@ -165,6 +165,10 @@ class Tuning:
         """A few rounds of the neighbors."""
         return min(max(4 * min(neighbors, live / 3), 45), 300)
 
+    def forming_ticks(self, live: int) -> float:
+        """By which the sites of a new cluster are known to everyone."""
+        return 2 * self.travel_ticks(live)
+
     def room_bytes(self, tick: int, eager: bool) -> int:
         """A new peer lacks every record."""
         usual = self.eager_room_bytes if eager else self.settled_room_bytes

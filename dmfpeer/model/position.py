@@ -143,9 +143,11 @@ def _blocks(pairs: Pairs, errors: Floats, tuning: Tuning) -> tuple[Block, ...]:
         rtt_ms, heights_ms = pairs.rtt_ms[here], pairs.heights_ms[here, depths]
         to_site_ms = np.maximum(_medians(rtt_ms - heights_ms, group, counts), 1e-3)
         left = np.log(rtt_ms / (to_site_ms[group] + heights_ms))
-        # Of normal errors, nine in ten are within about twice the mean. Few pairs may agree by chance.
-        widths = 2 * np.bincount(group, np.abs(left)) / counts * (1 + 1 / counts)
-        widths = np.hypot(widths, tuning.lone_width / counts)
+        # A few pairs may agree by chance, so a block is no tighter than this host's blocks are on the whole.
+        sums = np.bincount(group, np.abs(left))
+        spreads = np.maximum(sums / counts, sums.sum() / max(len(here) - len(labels), 1))
+        # Of normal errors, nine in ten are within about twice the mean.
+        widths = np.hypot(2 * spreads * (1 + 1 / counts), tuning.lone_width / counts)
         gains = np.abs(_medians(errors[here], group, counts)) - widths - tuning.site_spread
         # Pairs that all end in one inner site, or at one host, speak only for that.
         inner = np.where(depths > 0, pairs.labels[here, depths - 1], -1 - here)

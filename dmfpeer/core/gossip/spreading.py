@@ -75,7 +75,8 @@ class Spreading:
 
     def digest(self, eager: bool) -> Digest:
         # In a large fleet, sites are still forming when a peer's own eagerness has ended.
-        eager |= self._moved_share > self._tuning.forming_share
+        if self._context.tick < self._tuning.forming_ticks(self._members.live):
+            eager |= self._moved_share > self._tuning.forming_share
         room = self._tuning.room_bytes(self._context.tick, eager)
         return self._digests.next(self._tuning.most_room_bytes if self._syncing else room)
 

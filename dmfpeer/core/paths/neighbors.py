@@ -125,6 +125,7 @@ class Neighbors:
             levels, _ = self._records.levels(np.append(self.rows, row))
             if np.count_nonzero(levels == levels[-1]) <= min(self._tuning.level_pairs, self._places / 8):
                 self.adopt(row)
+                self._adopted -= 1  # the vectors learn nothing from it, and still need their full share
         return row
 
     def _overdue_nearby(self) -> int | None:

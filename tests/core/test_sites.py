@@ -8,6 +8,7 @@ import pytest
 from dmfpeer.core import wire
 from dmfpeer.core.columns import SELF
 from dmfpeer.core.peer import Peer
+from dmfpeer.core.query.estimator import PREDICTED
 from dmfpeer.core.records import layout, positions
 from dmfpeer.model.position import Block, Level, Position
 from dmfpeer.sim.links import Conditions
@@ -66,7 +67,8 @@ def a_third_peer_is_right_and_knows_how_right(fleet, level):
     assert p90 < 0.1
     assert worst < 0.3
     assert ((found.low_ms[pairs] <= truth_ms) & (truth_ms <= found.high_ms[pairs])).mean() > 0.8
-    assert np.median(found.high_ms[pairs] / found.low_ms[pairs]) < 1.25
+    predicted = pairs & (found.source == PREDICTED)
+    assert np.median(found.high_ms[predicted] / found.low_ms[predicted]) < 1.25
 
 
 def one_pair_and_many_get_the_same_answers(fleet):

@@ -33,8 +33,9 @@ def test_scenario_3_good_state_answers_at_once_and_rejoins_without_the_seed(mesh
     seed = mesh.start("seed")
     a, b = mesh.start("a", join=seed), mesh.start("b", join=seed)
     wait_measured(a, b)
-    saved_before = a.state_file.stat().st_mtime_ns if a.state_file.exists() else 0
-    until(lambda: a.state_file.exists() and a.state_file.stat().st_mtime_ns > saved_before)
+    until(a.state_file.exists)
+    # A file that is written after the measurement may still hold a snapshot from before it.
+    until(lambda: "b" in [name for name, *_ in decode_state(a.state_file.read_bytes()).peer["measurements"]])
     for daemon in (seed, a):
         daemon.stop(signal.SIGKILL)
     b.process.send_signal(signal.SIGSTOP)  # so that only the file can supply the answer

@@ -70,7 +70,8 @@ class Scores:
 
 def scorable(links: Links) -> Pairs:
     """The pairs of different live hosts that have a true RTT now."""
-    pairs: Pairs = (links.truth_ms > 0) & np.outer(links.running, links.running) & ~links.cut
+    running = links.running
+    pairs: Pairs = (links.truth_ms > 0) & np.outer(running, running) & ~links.cut
     np.fill_diagonal(pairs, False)
     return pairs
 

@@ -104,7 +104,8 @@ class Spreading:
             room -= _card_bytes(cards[-1])
         more = found.unknown is not None and bool(found.unknown[found.owed[len(cards) :]].any())
         rows = self._most_needed(found, len(cards), room) if same_model and room > 0 else []
-        self._allowance -= settled * sum(self._record_bytes(rows))
+        if settled:
+            self._allowance -= sum(self._record_bytes(rows))
         return Owed(cards, rows, more)
 
     def merge(self, packed: bytes, notes: list[Note], now: float, located: bytes = b"") -> int:
@@ -150,12 +151,10 @@ class Spreading:
 
     def _record_bytes(self, rows: list[int]) -> list[int]:
         located, notes = self._records.located.take(rows).tolist(), self._records.notes
-        sizes = [RECORD_BYTES + has_one * positions.POSITION.itemsize for has_one in located]
-        return (
-            [size + _note_bytes(notes.get(row)) for size, row in zip(sizes, rows, strict=True)]
-            if notes
-            else sizes
-        )
+        return [
+            RECORD_BYTES + has_one * positions.POSITION.itemsize + _note_bytes(notes.get(row))
+            for row, has_one in zip(rows, located, strict=True)
+        ]
 
 
 def _card_bytes(card: Card) -> int:

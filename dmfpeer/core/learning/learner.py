@@ -88,13 +88,14 @@ class Learner:
         )
         # The vectors could fit the pairs within many sites only at the cost of all others.
         inside = records.in_own_sites()
-        rows = np.flatnonzero(has_vectors & measured & ~paths.held_out & ~inside)
+        outside = has_vectors & ~inside
+        rows = np.flatnonzero(outside & measured & ~paths.held_out)
         if not len(rows):
             return fit
         known = int(np.count_nonzero(has_vectors & measured))
-        outside = members.live - 1 - int(np.count_nonzero(inside & has_vectors))
-        share = max(1 - int(np.count_nonzero(has_vectors & measured & ~inside)) / max(outside, 1), 0)
-        evidence = self._evidence(rows, np.flatnonzero(has_vectors & ~measured & ~inside), share)
+        far_members = members.live - 1 - int(np.count_nonzero(inside & has_vectors))
+        share = max(1 - int(np.count_nonzero(outside & measured)) / max(far_members, 1), 0)
+        evidence = self._evidence(rows, np.flatnonzero(outside & ~measured), share)
         fit = improve(fit, evidence, self._seed, tuning)
         enough = min(tuning.trained_peers, self._context.config.neighbors, (members.live - paths.cuts) / 2)
         self.trained = bool(fit.steps >= tuning.trained_steps and known >= enough)

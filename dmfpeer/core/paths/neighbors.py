@@ -40,15 +40,18 @@ class Neighbors:
         self._forfeited = 0
 
     def adopt(self, row: int) -> int:
+        self._adopted += row not in self.rows
+        self._give_place(row)
+        return row
+
+    def _give_place(self, row: int) -> None:
         if row not in self.rows:
             if len(self.rows) >= self._places:
                 by_rtt = self.rows[self._paths.rtt_ms[self.rows, OUTGOING].argsort()].tolist()
                 kept = min(self._tuning.kept_nearest, len(by_rtt) // 2)
                 self.release(self._context.rng.choice(by_rtt[kept:]))
             self.rows = np.append(self.rows, row)
-            self._adopted += 1
             self._forfeited = min(self._forfeited, self._places - len(self.rows))
-        return row
 
     def release(self, row: int) -> None:
         self.rows = self.rows[self.rows != row]
@@ -124,8 +127,7 @@ class Neighbors:
         if (row := self._siblings.choose()) is not None:
             levels, _ = self._records.levels(np.append(self.rows, row))
             if np.count_nonzero(levels == levels[-1]) <= min(self._tuning.level_pairs, self._places / 8):
-                self.adopt(row)
-                self._adopted -= 1  # the vectors learn nothing from it, and still need their full share
+                self._give_place(row)  # uncounted: the vectors still need their full share of neighbors
         return row
 
     def _overdue_nearby(self) -> int | None:

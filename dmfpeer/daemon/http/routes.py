@@ -108,13 +108,13 @@ class Routes:
         limit, tags = query.limit(DEFAULT_LIMIT, limits.MAX_MEMBERS), query.tags()
         try:
             origin = self._origin(query)
-            name, (rows, found) = view.cards[origin].name, view.nearest(origin, limit, tags, clock.now())
         except UnknownHost:
             group, limit = groups.resolve(view, query.values["from"]), query.limit(DEFAULT_LIMIT, MAX_CHOICES)
-            name, (rows, found) = (
-                group.name,
-                groups.nearest(view, group, view.select(tags), limit, clock.now()),
-            )
+            rows, found = groups.nearest(view, group, view.select(tags), limit, clock.now())
+            name = group.name
+        else:
+            rows, found = view.nearest(origin, limit, tags, clock.now())
+            name = view.cards[origin].name
         pieces = render.nearest(view, name, rows, found)
         if len(rows) > render.ROWS_A_PIECE:
             yield from pieces
@@ -132,21 +132,22 @@ class Routes:
         if as_csv and with_predicted:
             raise bad_parameter("a CSV file holds one matrix; ask for JSON to get 'predicted' too")
         table, about = self._matrix_ends(query)
-        return render.matrix_csv(table) if as_csv else render.matrix_json(
-            table, with_predicted, about
-        ), as_csv
+        if as_csv:
+            return render.matrix_csv(table), True
+        return render.matrix_json(table, with_predicted, about), False
 
     def _matrix_ends(self, query: Query) -> tuple[render.Hosts | Groups, dict[str, Any]]:
         """The hosts or groups of a matrix, and what else the answer says of them."""
         view, by, within = self._view, query.values.get("by"), query.values.get("site")
         rows: Rows = view.select(query.tags(), targets=True)
-        if within:
-            rows = np.intersect1d(rows, view.site(within).rows)
+        site = view.site(within) if within else None
+        if site:
+            rows = np.intersect1d(rows, site.rows)
         if not by:
             _check_matrix_size(len(rows), "hosts", "filter by tag or site, or group them with 'by'")
             return render.Hosts(view, render.by_name(view, rows)), {}
         if by == "site":
-            found = groups.by_site(view, view.site(within) if within else view.sites().fleet, rows)
+            found = groups.by_site(view, site or view.sites().fleet, rows)
         else:
             found = groups.by_tag(view, by.removesuffix("="), rows)  # no key holds one, so `site=` is the tag
         _check_matrix_size(len(found), "groups", "filter by tag or site")

@@ -2,6 +2,8 @@
 
 import msgspec
 
+from dmfpeer.core.incidents.listing import Listed
+
 
 class Event(msgspec.Struct, frozen=True):
     pass
@@ -73,6 +75,12 @@ class NoteChanged(Event, frozen=True):
 
 class OutOfTouch(Event, frozen=True):
     """This peer has had no news for so long that it has dropped its members."""
+
+
+class IncidentChanged(Event, frozen=True):
+    """An incident has opened, has another extent, or has closed."""
+
+    incident: Listed
 
 
 class Scored(Event, frozen=True):

@@ -19,6 +19,8 @@ class Probe:
     host: str  # empty for a target: the driver knows its address
     port: int
     target: bool = False
+    follow_up: bool = False  # one of many that look into a surprise: a single packet, never sent again
+    full_size: bool = False  # as large as the route allows, and likewise a single packet
 
 
 class Contact(NamedTuple):
@@ -65,4 +67,4 @@ TIMEOUT = Failure("timeout", f"no answer within {CALL_DEADLINE_S:g} s")
 class Orders(NamedTuple):
     probes: list[Probe]
     calls: list[Call]
-    events: list[Event]  # since the last tick: arrivals, forgotten hosts and scores
+    events: list[Event]  # since the last tick: arrivals, forgotten hosts, scores and incidents

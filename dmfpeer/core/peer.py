@@ -49,10 +49,13 @@ class Peer:
         happened, self._outbox = self._outbox, []
         return Orders(probes, [parts.exchanges.begin(contact) for contact in contacts], happened)
 
-    def probed(self, probe: Probe, rtt_ms: float | None, now: float, proven: bool = True) -> None:
+    def probed(
+        self, probe: Probe, rtt_ms: float | None, now: float, proven: bool = True, retried: bool = False
+    ) -> None:
         """The outcome of a probe: None if it could not be sent, or no reply came in time.
 
         It is `proven` unless it is a ping at an address where the member's own echo has not answered.
+        It is `retried` if its first packet was lost, and the RTT is that of a second.
         """
         self._at(now).probing.probed(probe, rtt_ms, proven)
 

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dmfpeer.core.columns import Rows
+from dmfpeer.core.incidents.listing import Listed
 from dmfpeer.core.members.cards import ALIVE, FREE, SUSPECT, TARGET, Card, member_id, target_id
 from dmfpeer.core.parts import Parts
 from dmfpeer.core.query.estimator import Answer, Estimator
@@ -90,6 +91,10 @@ class View:
             self._sites = Sites(fleet, {site.name: site for site, _ in fleet.descend()}, misplaced)
             self._labels, self._sites_kept_until = labels.copy(), tick + len(rows) // MEMBERS_A_SITES_TICK
         return self._sites
+
+    def incidents(self) -> list[Listed]:
+        """Newest first."""
+        return []
 
     def site(self, name: str) -> Site:
         known = self.sites().by_name

@@ -18,6 +18,7 @@ DEFAULT_API = f"127.0.0.1:{API_PORT}"
 
 Source = Literal["measured", "predicted", "self", "unreachable", "unknown"]
 Objective = Literal["mean", "max", "quorum"]
+IncidentState = Literal["open", "closed"]
 Tags = Mapping[str, str]
 
 
@@ -28,6 +29,8 @@ class Estimate(TypedDict):
     low_ms: float | None
     high_ms: float | None
     age_s: float | None
+    loss: float | None  # the share of round trips, 0 to 1
+    jitter_ms: float | None
 
 
 _Ends = TypedDict("_Ends", {"from": str, "to": str})
@@ -104,6 +107,25 @@ class Detours(_Ends):
     direct_ms: float | None
     direct_source: Source
     relays: list[Relay]
+
+
+class Incident(TypedDict):
+    """Times are Unix seconds. The affected pairs are `hosts` times `others`."""
+
+    id: str
+    kind: Literal["slow", "loss", "cut", "down"]
+    state: IncidentState
+    started: int
+    noticed: int
+    ended: int | None
+    outcome: Literal["repaired", "normal"] | None
+    where: str
+    hosts: list[str]
+    others: list[str] | None  # None for everyone
+    before_ms: float | None
+    after_ms: float | None
+    loss: float | None
+    summary: str
 
 
 class ApiError(DmfpeerError):
@@ -191,6 +213,15 @@ class Client:
 
     def peers(self, tags: Tags | None = None) -> list[Member]:
         return cast(list[Member], self._ask("/v1/peers", {"tag": _filter(tags)})["peers"])
+
+    def incidents(
+        self, since: str | float | None = None, state: IncidentState | None = None
+    ) -> list[Incident]:
+        """Newest first: the open ones, and those that ended after `since`.
+
+        That is a duration such as "12h", or Unix seconds. The default is a day.
+        """
+        return cast(list[Incident], self._ask("/v1/incidents", {"since": since, "state": state})["incidents"])
 
     def status(self) -> dict[str, Any]:
         return self._ask("/v1/status", {})

@@ -18,6 +18,7 @@ from dmfpeer.terminal import printable
 COMMANDS = {
     "run": "run",
     "keygen": "run",
+    "incidents": "incidents",
     "rtt": "queries",
     "nearest": "queries",
     "place": "queries",

@@ -20,7 +20,7 @@ COMPLETION_TIMEOUT_S = 1.0
 LISTED_HOSTS = 4
 
 
-def _query_options(command: F) -> F:
+def query_options(command: F) -> F:
     api = click.option(
         "--api",
         metavar="HOST:PORT",
@@ -60,7 +60,7 @@ _pair_argument = click.argument("hosts", metavar="[FROM] TO", nargs=-1, shell_co
 
 @click.command()
 @_pair_argument
-@_query_options
+@query_options
 def rtt(hosts: tuple[str, ...], api: str, as_json: bool) -> None:
     """Show the RTT between two hosts, or groups such as region=eu.
 
@@ -68,7 +68,7 @@ def rtt(hosts: tuple[str, ...], api: str, as_json: bool) -> None:
     """
     answer = Client(api).distance(*_pair(hosts))
     if as_json:
-        _print_json(answer)
+        print_json(answer)
     else:
         _print_table(("FROM", "TO", *_ESTIMATE_COLUMNS), [(answer["from"], answer["to"], *_estimate(answer))])
     if answer["rtt_ms"] is None:
@@ -80,7 +80,7 @@ def rtt(hosts: tuple[str, ...], api: str, as_json: bool) -> None:
 @click.option("--from", "origin_option", hidden=True)
 @_limit_option
 @_tag_option
-@_query_options
+@query_options
 def nearest(
     origin: str | None,
     origin_option: str | None,
@@ -92,7 +92,7 @@ def nearest(
     """List live, reachable peers, nearest first."""
     answer = Client(api).nearest(origin or origin_option, limit, tags)
     if as_json:
-        return _print_json(answer)
+        return print_json(answer)
     _print_table(
         ("NAME", *_ESTIMATE_COLUMNS, "ADDRESS", "TAGS"),
         [(p["name"], *_estimate(p), p["address"] or "-", _tags(p["tags"])) for p in answer["peers"]],
@@ -112,7 +112,7 @@ def nearest(
 )
 @_limit_option
 @_tag_option
-@_query_options
+@query_options
 def place(
     clients: tuple[str, ...],
     clients_option: tuple[str, ...],
@@ -130,7 +130,7 @@ def place(
         raise click.UsageError("Name at least one client.")
     answer = Client(api).place(clients + clients_option, objective, limit, tags)
     if as_json:
-        return _print_json(answer)
+        return print_json(answer)
     _print_table(
         ("NAME", f"{objective.upper()} RTT", "ADDRESS", "TAGS"),
         [(c["name"], _ms(c["cost_ms"]), c["address"] or "-", _tags(c["tags"])) for c in answer["candidates"]],
@@ -142,12 +142,12 @@ def place(
 @_pair_argument
 @_limit_option
 @_tag_option
-@_query_options
+@query_options
 def detour(hosts: tuple[str, ...], limit: int | None, tags: dict[str, str], api: str, as_json: bool) -> None:
     """List one-hop relays that beat the direct path."""
     answer = Client(api).detour(*_pair(hosts), limit, tags)
     if as_json:
-        return _print_json(answer)
+        return print_json(answer)
     direct_ms, source = answer["direct_ms"], answer["direct_source"]
     direct = source if direct_ms is None else f"{_ms(direct_ms)} ({source})"
     click.echo(printable(f"{answer['from']} to {answer['to']}, direct: {direct}"))
@@ -162,12 +162,12 @@ def detour(hosts: tuple[str, ...], limit: int | None, tags: dict[str, str], api:
 @click.option("--by", metavar="KEY", help="Group the hosts by this tag, or by measured site with 'site'.")
 @click.option("--site", metavar="NAME", help="Only the hosts of this site.")
 @_tag_option
-@_query_options
+@query_options
 def matrix(by: str | None, site: str | None, tags: dict[str, str], api: str, as_json: bool) -> None:
     """Show the RTTs between all hosts, or between groups."""
     answer = Client(api).matrix(tags, by=by, site=site)
     if as_json:
-        return _print_json(answer)
+        return print_json(answer)
     by_tag = by not in (None, "site")
     names = [name.partition("=")[2] if by_tag else name for name in answer["names"]]
     rows = [
@@ -184,12 +184,12 @@ def matrix(by: str | None, site: str | None, tags: dict[str, str], api: str, as_
 
 
 @click.command()
-@_query_options
+@query_options
 def sites(api: str, as_json: bool) -> None:
     """List the nested sites that measurement shows."""
     answer = Client(api).sites()
     if as_json:
-        return _print_json(answer)
+        return print_json(answer)
     indents: dict[str | None, str] = {None: ""}
     rows = []
     for site in answer["sites"]:
@@ -210,14 +210,14 @@ def sites(api: str, as_json: bool) -> None:
 
 @click.command()
 @_tag_option
-@_query_options
+@query_options
 def peers(tags: dict[str, str], api: str, as_json: bool) -> None:
     """List every member and target, with its state."""
     members = Client(api).peers(tags)
     if as_json:
-        return _print_json({"peers": members})
+        return print_json({"peers": members})
     _print_table(
-        ("NAME", "ADDRESS", "STATE", "RTT", "SOURCE", "TAGS"),
+        ("NAME", "ADDRESS", "STATE", "RTT", "SOURCE", "LOSS", "TAGS"),
         [
             (
                 m["name"],
@@ -225,6 +225,7 @@ def peers(tags: dict[str, str], api: str, as_json: bool) -> None:
                 m["state"],
                 _ms(m["rtt_ms"]),
                 m["source"],
+                _loss(m["loss"]),
                 _tags(m["tags"]),
             )
             for m in members
@@ -234,12 +235,12 @@ def peers(tags: dict[str, str], api: str, as_json: bool) -> None:
 
 
 @click.command()
-@_query_options
+@query_options
 def status(api: str, as_json: bool) -> None:
     """Show a daemon's health, probing and accuracy."""
     answer = Client(api).status()
     if as_json:
-        return _print_json(answer)
+        return print_json(answer)
     reason = f" ({answer['probe_reason']})" if answer["probe_reason"] else ""
     accuracy = answer["accuracy"]
     rows = [
@@ -266,14 +267,16 @@ _CLOCKS = {
     "kernel": "kernel timestamps",
     "user": "user space (this kernel gives no packet timestamps, so a busy host lengthens RTTs)",
 }
+_NUMERIC_COLUMNS = ("RTT", "SAVES", "AGE", "SIZE", "LOSS", "JITTER")
 _NO_RTT = {"s": "-", "u": "unreachable", "?": "?"}
-_ESTIMATE_COLUMNS = ("RTT", "SOURCE", "90% INTERVAL", "AGE")
+_ESTIMATE_COLUMNS = ("RTT", "SOURCE", "90% INTERVAL", "AGE", "LOSS", "JITTER")
 
 
 def _estimate(answer: Estimate) -> tuple[str, ...]:
     low, high = answer["low_ms"], answer["high_ms"]
     interval = "-" if low is None or high is None else f"{_ms(low).removesuffix(' ms')} to {_ms(high)}"
-    return _ms(answer["rtt_ms"]), answer["source"], interval, _duration(answer["age_s"])
+    quality = _loss(answer["loss"]), _ms(answer["jitter_ms"])
+    return _ms(answer["rtt_ms"]), answer["source"], interval, _duration(answer["age_s"]), *quality
 
 
 def _pair(hosts: tuple[str, ...]) -> tuple[str | None, str]:
@@ -286,6 +289,10 @@ def _ms(value: float | None) -> str:
     if value is None:
         return "-"
     return f"{value:.{1 if value >= 10 else 2 if value >= 1 else 3}f} ms"
+
+
+def _loss(share: float | None) -> str:
+    return "-" if share is None else f"{share:.1%}"
 
 
 def _duration(seconds: float | None) -> str:
@@ -314,14 +321,14 @@ def _tags(tags: Mapping[str, str]) -> str:
     return ",".join(f"{key}={value}" for key, value in tags.items())
 
 
-def _print_json(answer: object) -> None:
+def print_json(answer: object) -> None:
     click.echo(json.dumps(answer, indent=2))
 
 
 def _print_table(header: Sequence[str], rows: Iterable[Sequence[str]], if_empty: str = "") -> None:
     body = list(rows)
     if body:
-        numeric = {n for n, title in enumerate(header) if title.endswith(("RTT", "SAVES", "AGE", "SIZE"))}
+        numeric = {n for n, title in enumerate(header) if title.endswith(_NUMERIC_COLUMNS)}
         click.echo(table([header, *body], numeric))
     else:
         click.echo(printable(if_empty), err=True)

@@ -22,7 +22,10 @@ class _Window:
 
 
 class RateLimit(logging.Filter):
-    """Passes BURST_LINES lines from each logging call a window; the next to pass says how many did not."""
+    """Passes BURST_LINES lines from each logging call a window; the next to pass says how many did not.
+
+    A call may ask for another number, with `extra={"burst_lines": ...}`.
+    """
 
     def __init__(self) -> None:
         super().__init__()
@@ -32,13 +35,13 @@ class RateLimit(logging.Filter):
         if record.levelno in (logging.DEBUG, logging.CRITICAL):
             return True
         kind, now = (record.pathname, record.lineno), time.monotonic()
-        window = self._windows.get(kind)
+        window, burst = self._windows.get(kind), getattr(record, "burst_lines", BURST_LINES)
         if window is None or now - window.opened >= WINDOW_S:
-            if window and window.lines > BURST_LINES:
-                record.msg = f"{record.msg} ({window.lines - BURST_LINES} similar lines were left out)"
+            if window and window.lines > burst:
+                record.msg = f"{record.msg} ({window.lines - burst} similar lines were left out)"
             window = self._windows[kind] = _Window(now)
         window.lines += 1
-        return window.lines <= BURST_LINES
+        return window.lines <= burst
 
 
 class _Formatter(logging.Formatter):

@@ -20,6 +20,7 @@ from dmfpeer.core.query.tag_check import TagCheck
 from dmfpeer.daemon import clock
 from dmfpeer.daemon.address import Address, family_of, unzoned
 from dmfpeer.daemon.counters import Counters
+from dmfpeer.daemon.incident_log import IncidentLog
 from dmfpeer.daemon.memory import release_free_memory
 from dmfpeer.daemon.metrics import Metrics
 from dmfpeer.daemon.probe.echo import Echo
@@ -82,6 +83,7 @@ class Node:
         self._peer = self._new_peer(Address(source, listening.port), metrics_address)
         self.view = self._peer.view
         self._tag_check = TagCheck(self.view)
+        self._incident_log = IncidentLog(self.view)
         self.metrics = Metrics(self.view, self.counters, settings.metrics_peers, self.health)
 
         remotes = [*settings.join, *filter(None, [settings.advertise])]
@@ -112,6 +114,7 @@ class Node:
         for call in orders.calls:
             self._supervisor.spawn("exchange", self._client.exchange(call))
         self.metrics.take(orders.events)
+        self._incident_log.take(orders.events)
         self._tag_check.tick()
         self._save_if_due()
         if next(self._ticks) % TRIM_EVERY_TICKS == 0:

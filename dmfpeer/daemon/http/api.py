@@ -57,6 +57,7 @@ class Api:
             "/v1/detour": routes.detour,
             "/v1/peers": routes.peers,
             "/v1/sites": routes.sites,
+            "/v1/incidents": routes.incidents,
             "/v1/sd": routes.service_discovery,
             "/v1/status": self._status,
             "/healthz": lambda _: b'{"status":"ok"}',

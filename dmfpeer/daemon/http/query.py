@@ -2,12 +2,17 @@
 another question than the one that was asked."""
 
 import difflib
+import re
+import time
 from urllib.parse import unquote_plus
 
 from dmfpeer.daemon.http.refusal import Refusal
 from dmfpeer.pairs import parse_pairs
 
 _REPEATABLE = ("tag", "clients")
+_UNIT_S = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
+_NUMBER = r"[0-9]{1,11}(?:\.[0-9]{1,20})?"
+_SPAN = rf"({_NUMBER})([smhdw])"
 
 
 def bad_parameter(message: str) -> Refusal:
@@ -60,6 +65,17 @@ class Query:
         if value not in choices:
             raise bad_parameter(f"{name!r} must be one of {', '.join(choices)}")
         return value
+
+    def moment(self, name: str, default: str) -> float:
+        """In Unix seconds, given as those or as a time ago, such as 1h30m."""
+        text = self.values.get(name, default)
+        if re.fullmatch(_NUMBER, text):
+            return float(text)
+        if not re.fullmatch(f"(?:{_SPAN}){{1,5}}", text):
+            raise bad_parameter(
+                f"{name!r} must be a duration such as 90s, 30m, 12h or 7d, or Unix seconds, not {text[:40]!r}"
+            )
+        return time.time() - sum(float(count) * _UNIT_S[unit] for count, unit in re.findall(_SPAN, text))
 
     def tags(self) -> dict[str, str]:
         try:

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dmfpeer.core.columns import SELF, Mask, Rows
+from dmfpeer.core.incidents.listing import Listed
 from dmfpeer.core.members.cards import LEFT, Card
 from dmfpeer.core.query.estimator import SOURCES, Answer
 from dmfpeer.core.query.groups import SAMPLED_PAIRS, Groups, blanked
@@ -24,7 +25,8 @@ from dmfpeer.datasets.cells import spreadsheet_text
 
 # An answer is rounded to microseconds, which is finer than any measurement, and to tenths of a second.
 MS_DIGITS = 3
-_STEPS = [10.0 if field.endswith("_s") else 10.0**MS_DIGITS for field in Answer._fields]
+_LOSS_STEPS = 10_000.0
+_STEPS = [{"age_s": 10.0, "loss": _LOSS_STEPS}.get(field, 10.0**MS_DIGITS) for field in Answer._fields]
 _SOURCE_AT = Answer._fields.index("source")
 _WHOLE = 2.0**52  # a float of this size has no room for a fraction
 ROWS_A_PIECE = 256
@@ -119,6 +121,24 @@ def sites(view: View) -> Pieces:
         for row, key, value, expected, site in sorted(misplaced, key=lambda each: names[each.row].lower())
     ]
     return encode_lazily({"sites": listed, "misplaced": wrong})
+
+
+def incidents(listed: Iterable[Listed], calendar: clock.Calendar) -> Pieces:
+    """One a piece, since each may name thousands of hosts."""
+
+    def piece(incident: Listed) -> list[Listed]:
+        shown = msgspec.structs.replace(
+            incident,
+            started=calendar.unix(incident.started),
+            noticed=calendar.unix(incident.noticed),
+            ended=None if incident.ended is None else calendar.unix(incident.ended),
+            before_ms=incident.before_ms and rounded(incident.before_ms),
+            after_ms=incident.after_ms and rounded(incident.after_ms),
+            loss=incident.loss and rounded(incident.loss, _LOSS_STEPS),
+        )
+        return [shown]
+
+    return encode_lazily({"incidents": map(piece, listed)})
 
 
 def matrix_json(table: Hosts | Groups, with_predicted: bool, about: dict[str, Any]) -> Pieces:

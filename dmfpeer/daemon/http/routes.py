@@ -23,6 +23,7 @@ from dmfpeer.daemon.http.query import Query, bad_parameter
 from dmfpeer.daemon.http.refusal import Refusal
 
 DEFAULT_LIMIT = 10
+DEFAULT_SINCE = "1d"
 # Nobody reads further down a ranking of candidates or relays.
 MAX_CHOICES = 1000
 # A batch is decoded in one go, which takes about 5 ms at this size.
@@ -48,6 +49,7 @@ class _Batch(msgspec.Struct, forbid_unknown_fields=True):
 class Routes:
     def __init__(self, view: View) -> None:
         self._view = view
+        self._calendar = clock.Calendar()
         self._rankings: dict[str, bytes] = {}
         self._ranked_in, self._rankings_expire = view.generation, 0.0
 
@@ -198,6 +200,16 @@ class Routes:
     def sites(self, text: str) -> Pieces:
         Query(text, ())
         yield from render.sites(self._view)
+
+    def incidents(self, text: str) -> Pieces:
+        query, unix = Query(text, ("since", "state")), self._calendar.unix
+        since, state = query.moment("since", DEFAULT_SINCE), query.choice("state", ("all", "open", "closed"))
+        chosen = (
+            incident
+            for incident in self._view.incidents()
+            if state in ("all", incident.state) and (incident.ended is None or unix(incident.ended) >= since)
+        )
+        yield from render.incidents(chosen, self._calendar)
 
     def service_discovery(self, text: str) -> Pieces:
         Query(text, ())

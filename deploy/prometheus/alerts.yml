@@ -2,6 +2,45 @@
 groups:
   - name: dmfpeer
     rules:
+      # The peers in the largest part of the cluster. One that is cut off sees a fault everywhere else.
+      - record: dmfpeer:witness
+        expr: >-
+          count by (job, instance) (
+            dmfpeer_members{state="alive"}
+            >= on (job) group_left 0.9 * max by (job) (dmfpeer_members{state="alive"})
+            and on (job, instance) dmfpeer_open_incidents
+          )
+
+      # One series for each incident that at least half of the witnesses report, with the extent that most give.
+      - record: dmfpeer:incident
+        expr: >-
+          topk by (job, id) (
+            1, count by (job, id, kind, where) (dmfpeer_incident and on (job, instance) dmfpeer:witness)
+          )
+          and on (job, id) (
+            2 * count by (job, id) (dmfpeer_incident and on (job, instance) dmfpeer:witness)
+            >= on (job) group_left count by (job) (dmfpeer:witness)
+          )
+
+      # The culprit and the figures may be revised. They are looked up, since a new label would be a new alert.
+      - alert: DmfpeerIncident
+        expr: max by (job, id, kind) (dmfpeer:incident)
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            {{ $it := printf "job=%q, id=%q" $labels.job $labels.id -}}
+            {{ range printf "dmfpeer:incident{%s}" $it | query }}{{ .Labels.where }}{{ end -}}
+            {{ if eq $labels.kind "slow" }} is slower
+            {{- range printf "quantile(0.5, dmfpeer_incident_rtt_seconds{%s, when='before'}) * 1000" $it | query -}}
+            : {{ .Value | printf "%.4g" }}{{ end }}
+            {{- range printf "quantile(0.5, dmfpeer_incident_rtt_seconds{%s, when='after'}) * 1000" $it | query }}
+            to {{ .Value | printf "%.4g" }} ms{{ end }}
+            {{- else if eq $labels.kind "loss" }} loses packets
+            {{- range printf "quantile(0.5, dmfpeer_incident_loss_ratio{%s})" $it | query -}}
+            : {{ .Value | humanizePercentage }} of round trips{{ end }}
+            {{- else }} is {{ $labels.kind }}{{ end }}
+
       # With no target, no other rule has anything to judge.
       - alert: DmfpeerNoTargets
         expr: absent(up{job="dmfpeer"})
@@ -31,66 +70,63 @@ groups:
             0 * (last_over_time(dmfpeer:host_dead[1d]) == 1) and on (job, instance) up{job="dmfpeer"} == 1
           )
 
+      # This also covers members that Prometheus does not scrape.
+      - record: dmfpeer:dead_members
+        expr: >-
+          quantile by (job) (
+            0.5, sum by (job, instance) (dmfpeer_members{state="dead"} or dmfpeer_missing_members)
+          )
+
+      # The next two alerts do not start while an incident stands for the dead, and take over when it closes.
+      # They wait in the expression, since `for` would leave a gap between the two.
+      - record: dmfpeer:host_down
+        expr: >-
+          (up{job="dmfpeer"} and max_over_time(up{job="dmfpeer"}[5m]) == 0 and up{job="dmfpeer"} offset 5m)
+          or (last_over_time(dmfpeer:host_dead[1d]) == 1 unless on (job, instance) up{job="dmfpeer"})
+
+      # A peer has gauges for live members only: a host that has one is not dead, but has a closed port.
       - alert: DmfpeerDown
         expr: >-
-          up{job="dmfpeer"} == 0
-          or (last_over_time(dmfpeer:host_dead[1d]) == 1 unless on (job, instance) up{job="dmfpeer"})
-        for: 5m
+          dmfpeer:host_down unless (
+            dmfpeer:host_down and on (job) dmfpeer:incident{kind=~"cut|down"}
+            unless on (job, instance) ALERTS{alertname="DmfpeerDown"}
+            unless on (job, instance) label_replace(
+              count by (job, peer) (dmfpeer_predicted_rtt_seconds and on (job, instance) dmfpeer:witness),
+              "instance", "$1", "peer", "(.*)"
+            )
+          )
         labels: {severity: warning}
         annotations:
           summary: "Prometheus cannot scrape {{ $labels.instance }}"
 
-      # This also covers members that Prometheus does not scrape.
       - alert: DmfpeerMembersDead
         expr: >-
-          quantile by (job) (
-            0.5, sum by (job, instance) (dmfpeer_members{state="dead"} or dmfpeer_missing_members)
-          ) >= 1
-        for: 5m
+          dmfpeer:dead_members and min_over_time(dmfpeer:dead_members[5m]) >= 1 and dmfpeer:dead_members offset 5m
+          unless on (job) (dmfpeer:incident{kind=~"cut|down"} unless on (job) ALERTS{alertname="DmfpeerMembersDead"})
         labels: {severity: warning}
         annotations:
           summary: "Dead members: {{ $value | humanize }}; `dmfpeer peers` names them, and later the log"
 
-      - alert: DmfpeerPeerUnreachable
-        expr: dmfpeer_unreachable_peers > 0
-        for: 5m
-        labels: {severity: warning}
-        annotations:
-          summary: "Live members that {{ $labels.instance }} cannot reach: {{ $value }}; its `dmfpeer peers` names them"
-
-      - alert: DmfpeerProbesFailing
-        expr: >-
-          sum by (job, instance) (rate(dmfpeer_probes_total{result!="ok"}[5m]))
-          / sum by (job, instance) (rate(dmfpeer_probes_total[5m])) > 0.25
-        for: 10m
-        labels: {severity: warning}
-        annotations:
-          summary: "{{ $value | humanizePercentage }} of the probes of {{ $labels.instance }} fail"
-
-      # The floor of 10 ms keeps the jitter of short paths out.
-      - alert: DmfpeerRttAbovePrediction
-        expr: >-
-          dmfpeer_measured_rtt_seconds / dmfpeer_predicted_rtt_seconds > 1.5
-          and dmfpeer_measured_rtt_seconds - dmfpeer_predicted_rtt_seconds > 0.01
-        for: 10m
-        labels: {severity: info}
-        annotations:
-          summary: '{{ $labels.instance }} to {{ $labels.peer }} takes {{ $value | printf "%.1f" }} times its prediction'
-
       # For the cluster as a whole, and on enough samples: one peer scores only a few predictions in this time.
-      # A smaller cluster measures every pair, and gives the model little to learn from.
+      # A smaller cluster measures every pair, and gives the model little to learn from. An incident has its own alert.
       - alert: DmfpeerAccuracyDegraded
         expr: >-
           histogram_quantile(0.5, sum by (job, le) (rate(dmfpeer_prediction_relative_error_bucket[30m]))) > 0.2
           and sum by (job) (increase(dmfpeer_prediction_relative_error_count[30m])) >= 50
           and max by (job) (dmfpeer_members{state="alive"}) >= 30
+          unless on (job) last_over_time(dmfpeer:incident[30m])
         for: 15m
         labels: {severity: warning}
         annotations:
           summary: "The median prediction is off by {{ $value | humanizePercentage }}"
 
+      # Each peer at a cut lists it as a problem of its own, so those are left to the incident's alert.
       - alert: DmfpeerNeedsAttention
-        expr: dmfpeer_problems > 0 or dmfpeer_ready == 0
+        expr: >-
+          (dmfpeer_problems > 0 or dmfpeer_ready == 0) unless on (job, instance) (
+            (dmfpeer_unreachable_peers > 0 or dmfpeer_ready unless on (job, instance) dmfpeer:witness)
+            and on (job) dmfpeer:incident{kind=~"cut|down"}
+          )
         for: 10m
         labels: {severity: warning}
         annotations:

@@ -97,48 +97,130 @@ tests:
           - exp_labels: {severity: warning, job: dmfpeer}
             exp_annotations: {summary: "Dead members: 1; `dmfpeer peers` names them, and later the log"}
 
-  - name: a cut that lasts, not a short one
+  - name: one alert for an incident, through revisions, and none for what one peer alone lists
     interval: 1m
     input_series:
-      - {series: 'dmfpeer_unreachable_peers{instance="a"}', values: 0 2x10}
-      - {series: 'dmfpeer_unreachable_peers{instance="short"}', values: 0x5 1x3 0}
+      - {series: 'dmfpeer_open_incidents{job="dmfpeer", instance="a"}', values: 0x30}
+      - {series: 'dmfpeer_members{job="dmfpeer", instance="a", state="alive"}', values: 40x30}
+      - {series: 'dmfpeer_open_incidents{job="dmfpeer", instance="b"}', values: 0x30}
+      - {series: 'dmfpeer_members{job="dmfpeer", instance="b", state="alive"}', values: 40x30}
+      - {series: 'dmfpeer_open_incidents{job="dmfpeer", instance="c"}', values: 0x30}
+      - {series: 'dmfpeer_members{job="dmfpeer", instance="c", state="alive"}', values: 40x30}
+      - {series: 'dmfpeer_incident{job="dmfpeer", instance="a", id="s1", kind="slow", where="zone=use-a to region=euw"}', values: 1x4 stale}
+      - {series: 'dmfpeer_incident{job="dmfpeer", instance="a", id="s1", kind="slow", where="region=use to region=euw"}', values: _x5 1x4 stale}
+      - {series: 'dmfpeer_incident{job="dmfpeer", instance="b", id="s1", kind="slow", where="zone=use-a to region=euw"}', values: 1x4 stale}
+      - {series: 'dmfpeer_incident{job="dmfpeer", instance="b", id="s1", kind="slow", where="region=use to region=euw"}', values: _x5 1x4 stale}
+      - {series: 'dmfpeer_incident{job="dmfpeer", instance="c", id="s1", kind="slow", where="zone=use-a to region=euw"}', values: 1x10 stale}
+      - {series: 'dmfpeer_incident_rtt_seconds{job="dmfpeer", instance="a", id="s1", when="before"}', values: 0.068x9}
+      - {series: 'dmfpeer_incident_rtt_seconds{job="dmfpeer", instance="a", id="s1", when="after"}', values: 0.12x4 0.128x4}
+      - {series: 'dmfpeer_incident{job="dmfpeer", instance="a", id="l1", kind="loss", where="db-1"}', values: _x11 1x5}
+      - {series: 'dmfpeer_incident{job="dmfpeer", instance="b", id="l1", kind="loss", where="db-1"}', values: _x11 1x5}
+      - {series: 'dmfpeer_incident_loss_ratio{job="dmfpeer", instance="a", id="l1"}', values: _x11 0.08x5}
+      - {series: 'dmfpeer_incident{job="dmfpeer", instance="c", id="x1", kind="cut", where="c to a"}', values: 1x30}
     alert_rule_test:
-      - alertname: DmfpeerPeerUnreachable
-        eval_time: 8m
+      - alertname: DmfpeerIncident
+        eval_time: 4m
         exp_alerts:
-          - exp_labels: {severity: warning, instance: a}
-            exp_annotations: {summary: "Live members that a cannot reach: 2; its `dmfpeer peers` names them"}
+          - exp_labels: {severity: warning, job: dmfpeer, id: s1, kind: slow}
+            exp_annotations: {summary: "zone=use-a to region=euw is slower: 68 to 120 ms"}
+      - alertname: DmfpeerIncident
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: dmfpeer, id: s1, kind: slow}
+            exp_annotations: {summary: "region=use to region=euw is slower: 68 to 128 ms"}
+      - {alertname: DmfpeerIncident, eval_time: 10m, exp_alerts: []}
+      - alertname: DmfpeerIncident
+        eval_time: 13m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: dmfpeer, id: l1, kind: loss}
+            exp_annotations: {summary: "db-1 loses packets: 8% of round trips"}
 
-  - name: heavy loss, not a firewall that the UDP echo gets through
+  - name: a partition has one alert, though most of the scraped peers are cut off, and an older alert goes on
     interval: 1m
     input_series:
-      - {series: 'dmfpeer_probes_total{instance="a", method="icmp", result="ok"}', values: 0+30x20}
-      - {series: 'dmfpeer_probes_total{instance="a", method="icmp", result="timeout"}', values: 0+30x20}
-      - {series: 'dmfpeer_probes_total{instance="no-icmp", method="udp", result="ok"}', values: 0+60x20}
-      - {series: 'dmfpeer_probes_total{instance="no-icmp", method="icmp", result="timeout"}', values: 0+2x20}
-      - {series: 'dmfpeer_probes_total{instance="alone", method="icmp", result="timeout"}', values: 0x20}
+      - {series: 'dmfpeer_open_incidents{job="dmfpeer", instance="a"}', values: 0x30}
+      - {series: 'dmfpeer_members{job="dmfpeer", instance="a", state="alive"}', values: 37x30}
+      - {series: 'dmfpeer_open_incidents{job="dmfpeer", instance="b"}', values: 0x30}
+      - {series: 'dmfpeer_members{job="dmfpeer", instance="b", state="alive"}', values: 2x30}
+      - {series: 'dmfpeer_open_incidents{job="dmfpeer", instance="c"}', values: 0x30}
+      - {series: 'dmfpeer_members{job="dmfpeer", instance="c", state="alive"}', values: 2x30}
+      - {series: 'dmfpeer_incident{job="dmfpeer", instance="a", id="c1", kind="cut", where="rack=r1"}', values: _x8 1x22}
+      - {series: 'dmfpeer_incident{job="dmfpeer", instance="b", id="c2", kind="cut", where="region=eu"}', values: _x8 1x22}
+      - {series: 'dmfpeer_incident{job="dmfpeer", instance="c", id="c2", kind="cut", where="region=eu"}', values: _x8 1x22}
+      - {series: 'dmfpeer_members{job="dmfpeer", instance="a", state="dead"}', values: 0x7 3x22}
+      - {series: 'dmfpeer_problems{job="dmfpeer", instance="b"}', values: 0x7 1x22}
+      - {series: 'dmfpeer_ready{job="dmfpeer", instance="b"}', values: 1x30}
+      - {series: 'dmfpeer_problems{job="dmfpeer", instance="a"}', values: 1x30}
+      - {series: 'dmfpeer_ready{job="dmfpeer", instance="a"}', values: 1x30}
+      - {series: 'up{job="dmfpeer", instance="in-r1"}', values: 1x7 0x22}
+      - {series: 'up{job="dmfpeer", instance="older"}', values: 0x30}
     alert_rule_test:
-      - alertname: DmfpeerProbesFailing
+      - alertname: DmfpeerIncident
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: dmfpeer, id: c1, kind: cut}
+            exp_annotations: {summary: "rack=r1 is cut"}
+      - alertname: DmfpeerDown
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: dmfpeer, instance: older}
+            exp_annotations: {summary: Prometheus cannot scrape older}
+      - {alertname: DmfpeerMembersDead, eval_time: 25m, exp_alerts: []}
+      - alertname: DmfpeerNeedsAttention
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: dmfpeer, instance: a}
+            exp_annotations: {summary: "a has a problem or is not ready; its `dmfpeer status` says why"}
+
+  - name: a cut between live members has one alert
+    interval: 1m
+    input_series:
+      - {series: 'dmfpeer_open_incidents{job="dmfpeer", instance="a"}', values: 0x30}
+      - {series: 'dmfpeer_members{job="dmfpeer", instance="a", state="alive"}', values: 40x30}
+      - {series: 'dmfpeer_incident{job="dmfpeer", instance="a", id="c1", kind="cut", where="zone=a to zone=b"}', values: 1x30}
+      - {series: 'dmfpeer_problems{job="dmfpeer", instance="a"}', values: 1x30}
+      - {series: 'dmfpeer_unreachable_peers{job="dmfpeer", instance="a"}', values: 4x30}
+    alert_rule_test:
+      - alertname: DmfpeerIncident
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: dmfpeer, id: c1, kind: cut}
+            exp_annotations: {summary: "zone=a to zone=b is cut"}
+      - {alertname: DmfpeerNeedsAttention, eval_time: 25m, exp_alerts: []}
+
+  - name: a dead host has the alert of its incident, and its own from the moment that closes
+    interval: 1m
+    input_series:
+      - {series: 'dmfpeer_open_incidents{job="dmfpeer", instance="a"}', values: 0x30}
+      - {series: 'dmfpeer_members{job="dmfpeer", instance="a", state="alive"}', values: 40x30}
+      - {series: 'dmfpeer_incident{job="dmfpeer", instance="a", id="d1", kind="down", where="db-1"}', values: _ 1x13 stale}
+      - {series: 'dmfpeer_members{job="dmfpeer", instance="a", state="dead"}', values: 0 1x29}
+      - {series: 'up{job="dmfpeer", instance="db-1"}', values: 1 0x29}
+      - {series: 'up{job="dmfpeer", instance="closed"}', values: 1x2 0x11 1x15}
+      - {series: 'dmfpeer_predicted_rtt_seconds{job="dmfpeer", instance="a", peer="closed"}', values: 0.1x30}
+    alert_rule_test:
+      - alertname: DmfpeerIncident
+        eval_time: 14m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: dmfpeer, id: d1, kind: down}
+            exp_annotations: {summary: "db-1 is down"}
+      - alertname: DmfpeerDown
+        eval_time: 14m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: dmfpeer, instance: closed}
+            exp_annotations: {summary: Prometheus cannot scrape closed}
+      - {alertname: DmfpeerMembersDead, eval_time: 14m, exp_alerts: []}
+      - {alertname: DmfpeerIncident, eval_time: 15m, exp_alerts: []}
+      - alertname: DmfpeerDown
         eval_time: 15m
         exp_alerts:
-          - exp_labels: {severity: warning, instance: a}
-            exp_annotations: {summary: 50% of the probes of a fail}
-
-  - name: a slow path, not jitter in a rack or a small miss on a long path
-    interval: 1m
-    input_series:
-      - {series: 'dmfpeer_measured_rtt_seconds{instance="a", peer="slow"}', values: 0.04 0.12x15}
-      - {series: 'dmfpeer_predicted_rtt_seconds{instance="a", peer="slow"}', values: 0.04x16}
-      - {series: 'dmfpeer_measured_rtt_seconds{instance="a", peer="rack"}', values: 0.0009x16}
-      - {series: 'dmfpeer_predicted_rtt_seconds{instance="a", peer="rack"}', values: 0.0002x16}
-      - {series: 'dmfpeer_measured_rtt_seconds{instance="a", peer="far"}', values: 0.33x16}
-      - {series: 'dmfpeer_predicted_rtt_seconds{instance="a", peer="far"}', values: 0.3x16}
-    alert_rule_test:
-      - alertname: DmfpeerRttAbovePrediction
-        eval_time: 12m
+          - exp_labels: {severity: warning, job: dmfpeer, instance: db-1}
+            exp_annotations: {summary: Prometheus cannot scrape db-1}
+      - alertname: DmfpeerMembersDead
+        eval_time: 15m
         exp_alerts:
-          - exp_labels: {severity: info, instance: a, peer: slow}
-            exp_annotations: {summary: a to slow takes 3.0 times its prediction}
+          - exp_labels: {severity: warning, job: dmfpeer}
+            exp_annotations: {summary: "Dead members: 1; `dmfpeer peers` names them, and later the log"}
 
   - name: poor predictions, not good ones, a handful of poor ones, or those of a small cluster
     interval: 1m

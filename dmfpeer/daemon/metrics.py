@@ -1,7 +1,7 @@
 """Prometheus metrics, read from the peer at each scrape, so that a departed peer leaves no series behind."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 from prometheus_client import CollectorRegistry, Histogram, ProcessCollector, generate_latest, metrics
@@ -12,14 +12,15 @@ from dmfpeer import __version__
 from dmfpeer.core import wire
 from dmfpeer.core.columns import SELF
 from dmfpeer.core.events import Event, Scored
-from dmfpeer.core.query.estimator import MEASURED
+from dmfpeer.core.query.estimator import MEASURED, SAME_HOST
 from dmfpeer.core.query.gauges import Gauged, gauged_sites, gauged_tags
 from dmfpeer.core.query.groups import Groups, of_host
 from dmfpeer.core.query.view import View
 from dmfpeer.daemon import clock
 from dmfpeer.daemon.counters import Counters
+from dmfpeer.daemon.incident_metrics import incident_gauges
 from dmfpeer.daemon.missing import Missing
-from dmfpeer.model.vectors import MODEL_ID
+from dmfpeer.model.vectors import MODEL_ID, Floats
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 ERROR_BUCKETS = (0.005, 0.01, 0.02, 0.03, 0.05, 0.075, 0.1, 0.15, 0.2, 0.3, 0.5, 1, 2, 5)
@@ -58,6 +59,7 @@ class Metrics(Collector):
         return generate_latest(self._registry)
 
     def collect(self) -> Iterator[Metric]:
+        yield from incident_gauges(self._view)
         yield from self._peer_gauges()
         yield from self._group_gauges()
         yield from self._totals()
@@ -82,21 +84,18 @@ class Metrics(Collector):
     def _peer_gauges(self) -> Iterator[Metric]:
         now = clock.now()
         rows = self._gauged.rows(now)
-        found = self._view.distances(SELF, rows, now, interval=False)
-        names = [self._view.cards[row].name for row in rows.tolist()]
+        found = self._view.distances(SELF, rows, now)
+        names = [(self._view.cards[row].name,) for row in rows.tolist()]
         predicted_s = found.predicted_ms / 1000
         measured_s = np.where(found.source == MEASURED, found.rtt_ms / 1000, np.nan)
         for name, meaning, values in (
             ("predicted_rtt_seconds", "The model's RTT to a peer.", predicted_s),
             ("measured_rtt_seconds", "The measured RTT to a peer.", measured_s),
             ("peer_relative_error", "|predicted - measured| / measured.", abs(predicted_s / measured_s - 1)),
+            ("peer_loss_ratio", "The share of round trips to a peer that are lost.", found.loss),
+            ("peer_jitter_seconds", "The usual spread of RTTs to a peer.", found.jitter_ms / 1000),
         ):
-            family = GaugeMetricFamily(f"dmfpeer_{name}", meaning, labels=["peer"])
-            # By name: a target may share one with a member, and a repeated series would fail the scrape.
-            for peer, value in dict(zip(names, values.tolist(), strict=True)).items():
-                if math.isfinite(value):
-                    family.add_metric([peer], value)
-            yield family
+            yield _gauges(name, meaning, ["peer"], names, values)
 
     def _group_gauges(self) -> Iterator[Metric]:
         view, most = self._view, self._most_peers
@@ -104,15 +103,16 @@ class Metrics(Collector):
             ("group", "the members with a tag", ["key", "value"], gauged_tags(view, TAGS_A_PEER * most)),
             ("site", "the members of a site", ["site"], gauged_sites(view, most)),
         ):
-            family = GaugeMetricFamily(
-                f"dmfpeer_{name}_rtt_seconds", f"The median RTT to {whom}.", labels=labels
-            )
             table = Groups(view, [of_host(view, SELF), *groups])
             found = table.distances(0, np.arange(len(groups)) + 1, clock.now())
-            for group, rtt_ms in zip(groups, found.rtt_ms.tolist(), strict=True):
-                if rtt_ms > 0:  # a group of this host alone has no RTT to show
-                    family.add_metric(group.name.split("=", len(labels) - 1), rtt_ms / 1000)
-            yield family
+            names = [tuple(group.name.split("=", len(labels) - 1)) for group in groups]
+            blank = np.where(found.source == SAME_HOST, np.nan, 0)  # a group of this host alone
+            for figure, meaning, values in (
+                ("rtt_seconds", "The median RTT", found.rtt_ms / 1000),
+                ("loss_ratio", "The share of round trips lost on the way", found.loss),
+                ("jitter_seconds", "The usual spread of RTTs", found.jitter_ms / 1000),
+            ):
+                yield _gauges(f"{name}_{figure}", f"{meaning} to {whom}.", labels, names, values + blank)
 
     def _totals(self) -> Iterator[Metric]:
         probes = CounterMetricFamily("dmfpeer_probes", "Probe packets sent.", labels=["method", "result"])
@@ -129,3 +129,15 @@ class Metrics(Collector):
             for value, count in counts.items():
                 family.add_metric([value], count)
             yield family
+
+
+def _gauges(
+    name: str, meaning: str, labels: list[str], series: Sequence[tuple[str, ...]], values: Floats
+) -> Metric:
+    """`series` holds the labels' values for each number. NaN gets no series."""
+    family = GaugeMetricFamily(f"dmfpeer_{name}", meaning, labels=labels)
+    # A target may share its name with a member, and a repeated series would fail the scrape.
+    for texts, value in dict(zip(series, values.tolist(), strict=True)).items():
+        if math.isfinite(value):
+            family.add_metric(texts, value)
+    return family

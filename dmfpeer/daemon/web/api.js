@@ -5,8 +5,6 @@ const LONGEST_PAUSE_MS = 120_000;
 // After each round the page rests this many times as long as the round took.
 const REST_FACTOR = 30;
 const TIMEOUT_MS = 60_000;
-// Within the limit on a body even with the longest names.
-const PAIRS_A_BATCH = 5000;
 
 /** The daemon answered, and refused the query. */
 export class Refusal extends Error {}
@@ -15,23 +13,16 @@ export function queryString(parameters) {
   return new URLSearchParams(Object.entries(parameters).filter(([, value]) => value)).toString();
 }
 
+/** By the daemon's clock, in Unix seconds: when it last answered. */
+export let answeredAtS;
+
 /** Paths are relative, so that the page also works under a prefix of a reverse proxy. */
-async function request(path, options) {
-  const response = await fetch(`v1/${path}`, options);
+export async function ask(route, parameters, signal) {
+  const response = await fetch(`v1/${route}?${queryString(parameters)}`, { signal });
+  answeredAtS = (Date.parse(response.headers.get("Date")) || Date.now()) / 1000;
   const answer = await response.json();
   if (!response.ok) throw new Refusal(answer.message);
   return answer;
-}
-
-export const ask = (route, parameters, signal) => request(`${route}?${queryString(parameters)}`, { signal });
-
-export async function askDistances(pairs, signal) {
-  const batches = [];
-  for (let start = 0; start < pairs.length; start += PAIRS_A_BATCH) {
-    const body = JSON.stringify({ pairs: pairs.slice(start, start + PAIRS_A_BATCH) });
-    batches.push((await request("distances", { method: "POST", body, signal })).distances);
-  }
-  return batches.flat();
 }
 
 /**

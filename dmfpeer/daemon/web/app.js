@@ -1,14 +1,12 @@
 // Ties the controls, the daemon's answers and the panels together.
 
-import { Refusal, ask, askDistances, poll, queryString } from "./api.js";
+import { Refusal, answeredAtS, ask, poll, queryString } from "./api.js";
 import { byId, fill, quiet } from "./elements.js";
 import { HeatMap } from "./heatmap.js";
-import { abovePrediction, proximityOrder, summarize } from "./matrix.js";
+import { showHealth } from "./incidents.js";
+import { proximityOrder, summarize } from "./matrix.js";
 import * as panels from "./panels.js";
 import { SiteTree } from "./sites.js";
-
-// Under a map of sites, up to this many hosts are searched for slow pairs. Past that, only this peer's own are.
-const MAX_SEARCHED_HOSTS = 500;
 
 const { choice } = panels;
 const map = new HeatMap((from, to) => choose(from === to && tree.has(from) ? { site: from, show: "" } : { from, to }));
@@ -44,7 +42,10 @@ function showOffline(offline) {
 const onRefusal = (show) => (error) => (error instanceof Refusal ? show(error.message) : showOffline(true));
 
 async function loadStatus(signal) {
-  panels.showStatus(await ask("status", {}, signal));
+  const [status, { incidents }] = await Promise.all([ask("status", {}, signal), ask("incidents", {}, signal)]);
+  panels.showStatus(status);
+  panels.showAccuracy(status);
+  showHealth(incidents, status, answeredAtS);
   showOffline(false);
 }
 
@@ -77,20 +78,6 @@ async function loadMap(signal) {
     drawnSubject = subject(chosen);
     fill("as-of", new Date().toLocaleTimeString());
   }
-  // Asking for these predictions alone halves the daemon's work, against a second matrix.
-  try {
-    const measured = by ? await measuredPairs(matrix, status, chosen, signal) : summary.measured;
-    panels.showSlow(abovePrediction(await askDistances(measured, signal)));
-  } catch (error) {
-    if (!(error instanceof Refusal)) throw error;
-    fill("slow", quiet(error.message));
-  }
-}
-
-/** The measured pairs of the hosts behind a map of sites. */
-async function measuredPairs({ sizes }, status, { site, tag }, signal) {
-  if (sizes.reduce((sum, size) => sum + size, 0) > MAX_SEARCHED_HOSTS) return status.measured.map((to) => [status.name, to]);
-  return summarize(await ask("matrix", { site, tag }, signal)).measured;
 }
 
 async function loadNearest(signal) {

@@ -24,6 +24,6 @@ export function fill(id, ...children) {
 }
 
 export const ms = (value) => (value === null ? "–" : `${value.toFixed(value >= 10 ? 1 : value >= 1 ? 2 : 3)} ms`);
-export const percent = (share, digits = 1) => `${(100 * share).toFixed(digits)}%`;
+export const percent = (share, digits = 1) => (share === null ? "–" : `${(100 * share).toFixed(digits)}%`);
 export const count = (number) => number.toLocaleString("en-US");
-export const duration = (s) => (s >= 120 ? `${Math.round(s / 60)} min` : `${Math.round(s)} s`);
+export const duration = (s) => (s >= 7200 ? `${Math.round(s / 3600)} h` : s >= 120 ? `${Math.round(s / 60)} min` : `${Math.round(s)} s`);

@@ -2,33 +2,20 @@
 
 export const SOURCES = { m: "measured", p: "predicted", s: "self", u: "unreachable", "?": "unknown" };
 
-// A smaller excess over the prediction is ordinary error, or jitter.
-const SLOW_SHARE = 0.1;
-const SLOW_FLOOR_MS = 1;
 // The map is rearranged only for an order this much better, so that it holds still.
 const REORDER_BELOW = 0.85;
 
-/** The number of pairs by source, the longest RTT, and the names of the measured pairs. */
+/** The number of pairs by source, and the longest RTT. */
 export function summarize({ names, rtt_ms, sources }) {
   const pairs = { m: 0, p: 0, u: 0, "?": 0 };
-  const measured = [];
   let longestMs = 0;
   for (let a = 0; a < names.length; a++) {
     for (let b = a + 1; b < names.length; b++) {
       pairs[sources[a][b]]++;
       longestMs = Math.max(longestMs, rtt_ms[a][b]);
-      if (sources[a][b] === "m") measured.push([names[a], names[b]]);
     }
   }
-  return { pairs, longestMs, measured };
-}
-
-/** Those answers of /v1/distances that are well above their prediction, worst first. */
-export function abovePrediction(distances) {
-  const excessMs = ({ rtt_ms, predicted_ms }) => rtt_ms - predicted_ms;
-  return distances
-    .filter((pair) => pair.predicted_ms && excessMs(pair) > Math.max(SLOW_SHARE * pair.predicted_ms, SLOW_FLOOR_MS))
-    .sort((x, y) => excessMs(y) - excessMs(x));
+  return { pairs, longestMs };
 }
 
 /** Places in `names`, with near hosts side by side. `shown` is the names in their present order. */

@@ -6,6 +6,8 @@ import { byId, count, duration, element, fill, ms, percent, quiet, table } from 
 export const LISTED = 6;
 // A median of fewer checked predictions is mostly chance.
 const FEWEST_SAMPLES = 8;
+// A smaller cluster gives the model little to learn from, and has little need of it.
+const FEWEST_MEMBERS = 30;
 // Suggestions for the tag filter. Any other tag can still be typed.
 const MAX_SUGGESTED_TAGS = 1000;
 
@@ -34,7 +36,7 @@ export function showNotice(id, text) {
   fill(id, text);
 }
 
-export function showStatus({ name, version, members, measured, accuracy, problems }) {
+export function showStatus({ name, version, members, problems }) {
   document.title = `dmfpeer: ${name}`;
   byId("from").placeholder = name;
   fill("identity", `as seen from ${name} · version ${version}`);
@@ -42,17 +44,18 @@ export function showStatus({ name, version, members, measured, accuracy, problem
   const others = Object.entries(members).filter(([state, hosts]) => hosts && state !== "alive");
   fill("members", count(members.alive));
   fill("members-note", others.map(([state, hosts]) => `${count(hosts)} ${state}`).join(", ") || "none down");
-  const { samples, median_relative_error, p90_relative_error, interval_coverage } = accuracy;
-  const enough = samples >= FEWEST_SAMPLES;
-  const waiting = `${samples} of the ${FEWEST_SAMPLES} checks needed`;
-  fill("error", enough ? percent(median_relative_error) : "–");
-  // A small cluster gives the model little to learn from, and has little need of it.
-  const unused = measured.length >= members.alive - 1 ? "; this peer's own RTTs are all measured" : "";
-  fill("error-note", enough ? `90th percentile ${percent(p90_relative_error)}${unused}` : waiting);
-  const scored = interval_coverage !== null;
-  const basis = scored ? `of the last ${samples} held-out measurements` : "not scored: most pairs are measured";
-  fill("coverage", enough && scored ? percent(interval_coverage, 0) : "–");
-  fill("coverage-note", enough ? basis : waiting);
+}
+
+export function showAccuracy({ members, accuracy: { samples, median_relative_error, interval_coverage } }) {
+  if (members.alive < FEWEST_MEMBERS) {
+    fill("accuracy", quiet(`Scored from ${FEWEST_MEMBERS} members on. A smaller cluster can measure every pair.`));
+  } else if (samples < FEWEST_SAMPLES) {
+    fill("accuracy", quiet(`Not scored yet: ${samples} of the ${FEWEST_SAMPLES} checks needed.`));
+  } else {
+    const within = interval_coverage === null ? "" : `; ${percent(interval_coverage, 0)} were within the 90% interval`;
+    const basis = `On the last ${samples} measurements that the model was not trained on${within}.`;
+    fill("accuracy", element("p", {}, `Median error ${percent(median_relative_error)}`), quiet(basis));
+  }
 }
 
 export function showPeers(peers) {
@@ -88,31 +91,23 @@ export function showPairs(pairs) {
   fill("pairs-note", shares.filter(([number]) => number).map(([number, name]) => `${count(number)} ${name}`).join(", "));
 }
 
-export function showSlow(distances) {
-  const rows = distances.slice(0, LISTED).map(({ from, to, rtt_ms, predicted_ms }) => [
-    link(`${from} – ${to}`, { from, to }), ms(rtt_ms), ms(predicted_ms), `+${ms(rtt_ms - predicted_ms)}`,
-  ]);
-  const none = quiet("No measurement that this peer knows of is much above its prediction.");
-  fill("slow", rows.length ? table(["Pair", "Measured", "Predicted", "Excess"], rows) : none);
-}
-
 export function clearSummary() {
   fill("pairs", "–");
   fill("pairs-note");
-  fill("slow", quiet("This list comes from the hosts on the map."));
 }
 
 export function showNearest({ from, peers }, tag) {
   fill("nearest-title", `Nearest to ${from}${tag && `, with ${tag}`}`);
-  const rows = peers.map(({ name, rtt_ms, source }) => [link(name, { from, to: name }), source, ms(rtt_ms)]);
-  fill("nearest", rows.length ? table(["Peer", "Source", "RTT"], rows) : quiet("No such peer has a known RTT."));
+  const rows = peers.map(({ name, rtt_ms, source, loss }) => [link(name, { from, to: name }), source, percent(loss), ms(rtt_ms)]);
+  fill("nearest", rows.length ? table(["Peer", "Source", "Loss", "RTT"], rows) : quiet("No such peer has a known RTT."));
 }
 
-export function showAnswer({ rtt_ms, source, predicted_ms, low_ms, high_ms, age_s }, [relay]) {
+export function showAnswer({ rtt_ms, source, predicted_ms, low_ms, high_ms, age_s, loss, jitter_ms }, [relay]) {
   const badge = element("span", { className: `source ${source}` }, source);
   const details = [];
   if (source === "measured" || source === "predicted") {
     details.push(`90% interval ${ms(low_ms)} to ${ms(high_ms)} · ${duration(age_s)} old`);
+    details.push(`Loss ${percent(loss)} · jitter ${ms(jitter_ms)}`);
   }
   if (source === "measured" && predicted_ms !== null) details.push(`The model predicts ${ms(predicted_ms)}.`);
   if (source in WHY_NO_RTT) details.push(WHY_NO_RTT[source]);

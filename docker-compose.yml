@@ -1,6 +1,8 @@
 # A synthetic fleet of 36 peers, each in its own container, with a delay for each pair. See docs/testbed.md.
+# After a minute it slows two regions for a while, and shows dmfpeer naming them; OPTIONS=--no-demo skips that.
 #
 #   docker compose up                                     API :7471, Prometheus :9090, Grafana :3000
+#   docker compose exec testbed dmfpeer incidents
 #   docker compose exec testbed dmfpeer testbed report    also: slow, loss, cut, partition, heal, kill
 #   PEERS=12 MATRIX=./rtt.csv docker compose up
 #

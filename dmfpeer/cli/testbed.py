@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from dmfpeer.cli.matrix_options import (
     fleet_with_scenario,
@@ -19,6 +20,7 @@ from dmfpeer.cli.matrix_options import (
     shape_option,
 )
 from dmfpeer.cli.ranges import NumberRange
+from dmfpeer.client import DEFAULT_API
 from dmfpeer.errors import DmfpeerError, InputError
 from dmfpeer.terminal import printable, table
 from dmfpeer.testbed import control, display
@@ -82,6 +84,12 @@ def testbed() -> None:
     help="From when all daemons are up to the report.",
 )
 @click.option("--keep", is_flag=True, help="Keep running after the report, until Ctrl-C or `stop`.")
+@click.option(
+    "--demo/--no-demo",
+    default=None,
+    help="After the report, inject a fault and show it being named.  "
+    "[default: on without MATRIX, --scenario, --duration and --json]",
+)
 @click.option("--neighbors", type=click.IntRange(1), help="Passed to each daemon.")
 @click.option("--interval", type=NumberRange(0, min_open=True), help="Passed to each daemon.")
 @click.option(
@@ -116,6 +124,7 @@ def start(
     observer: str | None,
     duration: float,
     keep: bool,
+    demo: bool | None,
     neighbors: int | None,
     interval: float | None,
     jitter: float,
@@ -141,6 +150,9 @@ def start(
     from dmfpeer.testbed.local import open_network
     from dmfpeer.testbed.session import Session
 
+    if demo and scenario_path:
+        raise InputError("--demo injects a fault of its own; leave out either it or --scenario")
+    timed = click.get_current_context().get_parameter_source("duration") is not ParameterSource.DEFAULT
     read: dict[str, Any] = {"input": None, "unit": "ms"}
     if matrix:
         refuse_beside_matrix(shape=shape)
@@ -170,13 +182,18 @@ def start(
             raise DmfpeerError(
                 f"the scenario has faults of links, which cannot be had on {network.description}"
             )
+        if demo is None:
+            demo = network.router is not None and not (matrix or scenario_path or timed or as_json)
+        elif demo and network.router is None:
+            raise DmfpeerError(f"--demo slows links, which cannot be had on {network.description}")
         say(f"Starting {printable(origin)} on {network.description}.")
         session = Session(Cluster(network, flags, scenario.tags), say, read)
         # Docker publishes a port from the container's own address, on the machine's loopback.
         api = session.publish_api(port, "0.0.0.0" if containers else "127.0.0.1")
         control.serve(listener, session.perform)
         session.start()
-        session.play(scenario, interval or PeerConfig.interval_s)
+        tick_s = interval or PeerConfig.interval_s
+        session.play(scenario, tick_s)
         api = api.replace("0.0.0.0", "127.0.0.1")
         say(f"The API and web page of {links.names[0]}: http://{api}/")
         try:
@@ -185,12 +202,15 @@ def start(
             if not keep:
                 raise
             say(f"No report: {error}")
+        if demo:
+            session.demo.run(tick_s, watched=keep)
         if keep:
             prefix = "docker compose exec testbed " if containers else ""
             say("\nStill running; Ctrl-C ends it. In another terminal, try:")
             say(f"  curl 'http://{api}/v1/distance?from={links.names[1]}&to={links.names[-1]}'")
             for action in (f"slow {links.names[1]} --by 100", "report"):
                 say(f"  {prefix}dmfpeer testbed {action}{'' if name == 'default' else f' --name {name}'}")
+            say(f"  {prefix}dmfpeer incidents --follow{'' if api == DEFAULT_API else f' --api {api}'}")
             session.idle()
 
 
@@ -203,7 +223,7 @@ def _print_report(result: dict[str, Any], as_json: bool) -> None:
 @name_option
 @json_option
 def report(ask: str | None, name: str, as_json: bool) -> None:
-    """Score one peer's answers for all pairs against the true RTT."""
+    """Score one peer's answers for all pairs against the true RTT, and list the incidents."""
     _print_report(control.request(name, "report", asked=ask), as_json)
 
 

@@ -20,6 +20,7 @@ import numpy as np
 from dmfpeer.client import Client
 from dmfpeer.datasets.fleet import Tags
 from dmfpeer.errors import DmfpeerError
+from dmfpeer.testbed.injected import Injected
 from dmfpeer.testbed.network import Network, Process
 from dmfpeer.testbed.router import python_command
 
@@ -40,6 +41,7 @@ class Cluster:
         self.names = network.names
         self.processes: dict[int, Process] = {}
         self.started_at = time.monotonic()
+        self.faults: list[Injected] = []
         self._settings = list(settings)
         self._tags = tags or {}
         self._apis: dict[int, str] = {}
@@ -62,7 +64,6 @@ class Cluster:
         network, name = self.network, self.names[host]
         listen = network.listen_address(host)
         reachable = np.flatnonzero(np.isfinite(network.links.matrix_ms[host]))
-        tags = {"site": re.sub(r"-[0-9]+$", "", name)} | self._tags.get(network.links.labels[host], {})
         flags = [
             f"--name={name}",
             f"--listen={network.address(host)}:{network.peer_port}",
@@ -70,11 +71,21 @@ class Cluster:
             f"--metrics={network.address(host)}:{network.metrics_port}",
             f"--key-file={self.key_file}",
             f"--state-dir={network.directory / f'{name}.state'}",
-            *(f"--tag={key}={value}" for key, value in tags.items()),
+            *(f"--tag={key}={value}" for key, value in self.tags(host).items()),
             *(f"--join={network.address(seed)}:{network.peer_port}" for seed in reachable[:SEEDS]),
         ]
         command = [*python_command("dmfpeer"), "run", *flags, *self._settings, *settings]
         self.processes[host] = network.spawn(host, command)
+
+    def tags(self, host: int) -> dict[str, str]:
+        given = self._tags.get(self.network.links.labels[host], {})
+        return {"site": re.sub(r"-[0-9]+$", "", self.names[host])} | given
+
+    def note_fault(self, kind: str, hosts: Sequence[int], others: Sequence[int] | None = None) -> Injected:
+        """Remember a fault that begins now, so that a report can say whether it was named."""
+        those = None if others is None else [self.names[host] for host in others]
+        self.faults.append(fault := Injected(kind, [self.names[host] for host in hosts], those))
+        return fault
 
     def wait_for(self, host: int) -> None:
         deadline = time.monotonic() + START_TIMEOUT_S

@@ -3,10 +3,13 @@
 from typing import Any
 
 from dmfpeer.datasets.origin import Origin
+from dmfpeer.incident_text import incident_line
 from dmfpeer.sim.bands import bands_table, percent
 from dmfpeer.terminal import table
 
 EXAMPLES = 10
+LISTED_HOSTS = 3
+FAULTS_HEADER = ["FAULT", "HOSTS", "OTHERS", "INCIDENT", "NAMED AFTER"]
 EXAMPLES_HEADER = ["FROM", "TO", "SOURCE", "TRUE ms", "ANSWER ms", "MODEL ms", "ERROR"]
 SCORES_HEADER = ["RELATIVE ERROR", "PAIRS", "UNANSWERED", "MEDIAN", "P90"]
 SCORES = {
@@ -30,6 +33,33 @@ def progress_line(report: dict[str, Any]) -> str:
 
 
 def report_text(report: dict[str, Any]) -> str:
+    return f"{_answers_text(report)}\n\n{_incidents_text(report)}"
+
+
+def _incidents_text(report: dict[str, Any]) -> str:
+    def some(names: list[str]) -> str:
+        more = len(names) - LISTED_HOSTS
+        return ", ".join(names[:LISTED_HOSTS]) + (f" and {more} more" if more > 0 else "")
+
+    incidents, witness = report["incidents"], report["incidents_from"]
+    lines = [
+        f"Incidents, as {witness} lists them:{'' if incidents else ' none.'}",
+        *map(incident_line, incidents),
+    ]
+    faults = [
+        [
+            fault["kind"],
+            some(fault["hosts"]),
+            some(fault["others"] or ["everyone"]),
+            fault["incident"] or "none",
+            f"{fault['named_after_s']} s" if fault["incident"] else "-",
+        ]
+        for fault in report["faults"]
+    ]
+    return "\n".join([*lines, "", table([FAULTS_HEADER, *faults], {4})] if faults else lines)
+
+
+def _answers_text(report: dict[str, Any]) -> str:
     lines = [
         f"{report['running']} of {report['peers']} peers running on {report['network']}.",
         f"What {report['asked']} answers after {report['elapsed_s']:.0f} s:",

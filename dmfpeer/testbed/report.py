@@ -12,6 +12,7 @@ from dmfpeer.errors import DmfpeerError
 from dmfpeer.sim.algorithm import Observed
 from dmfpeer.sim.scores import answer_bands
 from dmfpeer.testbed.cluster import Cluster
+from dmfpeer.testbed.injected import outcomes
 
 SOURCES = {"m": "measured", "p": "predicted", "u": "unreachable", "?": "unknown"}
 MIN_TRUE_MS = 0.05  # about the RTT of a bare veth: a matrix's 0 ms cannot be emulated, nor divided by
@@ -30,6 +31,7 @@ class Scorer:
         """What `dmfpeer testbed report --json` prints. By default the first running peer is asked."""
         cluster, network = self._cluster, self._cluster.network
         running = np.array([cluster.is_running(host) for host in range(len(cluster.names))])
+        witness = self._bystander(running) if asked is None else asked
         asked = int(running.argmax()) if asked is None else asked
         if not running[asked]:
             name = cluster.names[asked]
@@ -62,6 +64,7 @@ class Scorer:
             "model_alone": _score(predicted_ms, real_ms, scored),
             "bands": [asdict(band) for band in answer_bands(real_ms, observed, scored, true_ms)],
             "broken_pairs": {"pairs": int(broken.sum()), "noticed": int((sources[broken] == "u").sum())},
+            **self._incidents(witness),
             "pairs": [
                 {
                     "from": cluster.names[i],
@@ -74,6 +77,22 @@ class Scorer:
                 }
                 for i, j in np.argwhere(pairs).tolist()
             ],
+        }
+
+    def _bystander(self, running: NDArray[np.bool_]) -> int:
+        """The first running peer among those that the fewest faults have involved."""
+        names, faults = self._cluster.names, self._cluster.faults
+        involved = [sum(fault.involves(name) for fault in faults) for name in names]
+        return int(np.where(running, involved, np.inf).argmin())
+
+    def _incidents(self, witness: int) -> dict[str, Any]:
+        cluster = self._cluster
+        with cluster.client(witness) as client:
+            incidents = client.incidents(since=0)
+        return {
+            "incidents_from": cluster.names[witness],
+            "incidents": incidents,
+            "faults": outcomes(list(cluster.faults), incidents, cluster.names),
         }
 
     def _ask(self, asked: int) -> tuple[Observed, NDArray[np.float64], NDArray[np.str_]]:

@@ -2,7 +2,7 @@
 
 import signal
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 
 from dmfpeer.errors import DmfpeerError
@@ -20,6 +20,10 @@ def play(
     """Returns after the last change. Ticks count from when all daemons were up."""
     network = cluster.network
     killed: set[int] = set()
+
+    def running(labels: Sequence[str]) -> list[int]:
+        return [host for host, label in enumerate(network.links.labels) if label in labels]
+
     for tick in scenario.changes():
         time.sleep(max(0, cluster.started_at + tick * tick_s - time.monotonic()))
         effects = scenario.effects(tick, network.links.labels)
@@ -36,6 +40,11 @@ def play(
         except DmfpeerError as error:
             say(f"tick {tick} of the scenario failed: {error}")
         else:
+            for fault in scenario.faults:
+                if fault.tick == tick:
+                    cluster.note_fault(
+                        fault.kind, running(fault.hosts), running(fault.others) if fault.others else None
+                    )
             kinds = [fault.kind for fault in scenario.faults if fault.holds(tick)]
             say(f"tick {tick} of the scenario: {', '.join(kinds) or 'no fault'}")
         killed = effects.killed

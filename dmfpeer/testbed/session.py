@@ -11,6 +11,7 @@ from dmfpeer.client import API_PORT
 from dmfpeer.errors import DmfpeerError, InputError
 from dmfpeer.sim.scenario import Scenario
 from dmfpeer.testbed.cluster import Cluster
+from dmfpeer.testbed.demo import Demo
 from dmfpeer.testbed.display import progress_line
 from dmfpeer.testbed.report import Scorer
 from dmfpeer.testbed.schedule import play
@@ -29,6 +30,7 @@ class Session:
         self._say = say
         self._scorer = Scorer(cluster)
         self._daemons_lock = threading.Lock()
+        self.demo = Demo(cluster, say)
 
     def publish_api(self, port: int | None, address: str) -> str:
         """Forward a port to the first peer's API: by default the usual one, or else a free one."""
@@ -112,6 +114,7 @@ class Session:
 
     def _fault(self, kind: str, hosts: list[str], other: str | None = None, amount: float = 0) -> str:
         these, those = self._find(*hosts), self._find(other) if other else None
+        self.demo.cancel()
         with self._network.faults() as links:
             before = links.rtt_ms.copy(), links.loss.copy()
             match kind:
@@ -126,17 +129,24 @@ class Session:
                 case "heal":
                     links.heal()
             pairs = ((links.rtt_ms != before[0]) | (links.loss != before[1])).sum() // 2
+        if kind == "partition":
+            those = [host for host in range(len(links.names)) if host not in these]
+        if pairs and kind != "heal":
+            self._cluster.note_fault(kind, these, those)
         return self._announce(f"{kind}: {pairs} {'pair' if pairs == 1 else 'pairs'} changed")
 
     def _kill(self, hosts: list[str]) -> str:
         found = self._find(*hosts)
+        self.demo.cancel()
         with self._daemons_lock:
             for host in found:
                 self._cluster.stop(host, signal.SIGKILL)
+        self._cluster.note_fault("kill", found)
         return self._announce(f"killed {self._list(found)}")
 
     def _restart(self, hosts: list[str]) -> str:
         found = self._find(*hosts)
+        self.demo.cancel()
         with self._daemons_lock:
             for host in found:
                 self._cluster.stop(host)

@@ -17,8 +17,8 @@ def run(*arguments):
     return subprocess.run([sys.executable, BENCH, *arguments], capture_output=True, text=True)
 
 
-def test_the_fault_benchmark_and_the_soak_load():
-    for script in ("faults", "soak"):
+def test_the_long_benchmarks_load():
+    for script in ("faults", "alerts", "soak"):
         assert "--peers" in run(script, "--help").stdout
 
 

@@ -25,6 +25,7 @@ def test_unmeasured_pairs_are_scored_apart_and_silence_counts_as_wrong():
     client = SimpleNamespace(
         matrix=lambda predicted: matrix,
         peers=list,
+        incidents=lambda since: [],
         distances=lambda pairs: [
             {"low_ms": 90, "high_ms": 100 + 5 * ("a" in pair)}
             if "b" in pair
@@ -35,6 +36,7 @@ def test_unmeasured_pairs_are_scored_apart_and_silence_counts_as_wrong():
     cluster = SimpleNamespace(
         names=links.names,
         started_at=0,
+        faults=[],
         network=SimpleNamespace(links=links, router=SimpleNamespace(shaping="netem"), description="a test"),
         is_running=lambda host: True,
         client=lambda host: contextlib.nullcontext(client),

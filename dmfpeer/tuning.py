@@ -129,13 +129,68 @@ class Tuning:
     misfit_share: float = 0.1  # of the root of its RTT: a pair that is predicted this badly is reported
     largest_version_step: int = 32  # a version rises by the size of the change, up to this
 
+    # Incidents. Evidence is the logarithm of a likelihood ratio.
+    most_probes: int = 10  # in one tick
+    alarm_share: float = 0.13  # a sample is followed up if it is over its path's past by this share,
+    alarm_floor_ms: float = 1.4  # by this time,
+    alarm_jitters: float = 5  # and by this many times the jitter
+    hold_ticks: int = 60  # for which a rise is kept from the vectors, while it may become an incident
+    past_share: float = 0.025  # by which a path's past may be off
+    visible_noises: float = 2.5  # a path tells nothing of a delay that is under this many times its noise
+    delay_spread: float = 0.12  # of one fault's delay, from path to path
+    least_loss: float = 0.001  # that is taken to be usual
+    loss_probes: int = 3000  # that a host's usual loss is counted over
+    probes_a_loss: float = 0.045  # a tick, that following up on the usual loss may take
+    full_size_ticks: int = 32  # between full-size probes
+    anchor_probes: int = 3  # that confirm a delay or a cut
+    panel_hosts: int = 6  # of each kind, that a case or a watch probes
+    path_evidence: float = 4  # the most that one path gives for or against a group
+    blame_margin: float = 5  # by which a group must beat every other
+    rivals_at_once: int = 3
+    certain: float = 7  # the evidence of a loss that each end needs
+    same_share: float = 0.7  # of their pairs: two incidents that share so many are about one fault
+    most_path_incidents: int = 4  # that are open at once, of single paths
+    keepers: int = 5  # that watch an incident
+    repaired: float = 12  # the evidence that closes it, from a majority of them together,
+    watch_ticks: int = 35  # which they can gather in this long
+
     # Decisions.
+    loss_cost_ms: float = (
+        1000  # for each round trip that is lost: TCP waits this long to open a connection again
+    )
+    tolerated_loss: float = 0.005  # beyond twice the typical loss, that costs nothing
     runners_up: int = 32  # candidates whose intervals are looked at, beyond those asked for
     sure_reach: float = 1.1  # an interval that ends above this many RTTs counts as cost
     sure_gain: float = 0.4  # of the interval's reach: the least gain of a detour
 
     def surprise_ms(self, rtt_ms: float) -> float:
         return self.surprise_share * rtt_ms + self.surprise_floor_ms
+
+    def alarm_ms(self, rtt_ms: float) -> float:
+        return max(self.alarm_share * rtt_ms, self.alarm_floor_ms)
+
+    def spread_ticks(self, live: int) -> float:
+        """For news to reach everyone."""
+        return 2 + 2 * math.log10(live)
+
+    def onset_ticks(self, loss: float) -> float:
+        """By which two peers may differ on when a fault began. A rare loss takes long to notice."""
+        return max(self.hold_ticks, 6 / (loss or 1))
+
+    def case_ticks(self, lossy: bool) -> int:
+        return self.hold_ticks * 8 if lossy else self.hold_ticks // 2
+
+    def rest_ticks(self, unexplained: int) -> int:
+        """After so many cases in a row that no group fits."""
+        return 5 << min(unexplained, 6)
+
+    def normal_ticks(self, slow: bool) -> int:
+        """After which an incident is the new normal. Anything but a delay is worth a day's attention."""
+        return 1800 if slow else 86_400
+
+    def catch_up_ticks(self, live: int) -> float:
+        """For the vectors to learn a new normal, and to reach everyone."""
+        return 300 + 2 * self.travel_ticks(live)
 
     def reported_margin_ms(self, rtt_ms: float) -> float:
         return self.reported_share * rtt_ms + self.gap_floor_ms

@@ -20,6 +20,7 @@ class PeerConfig:
     targets: tuple[str, ...] = ()
     metrics: str = ""
     directed: bool = False  # learn the two directions of a pair apart; a real round trip has only one
+    epoch_s: float = 0.0  # the date at which the driver's clock read 0
     tuning: Tuning = DEFAULT
 
     def __post_init__(self) -> None:

@@ -77,6 +77,13 @@ class OutOfTouch(Event, frozen=True):
     """This peer has had no news for so long that it has dropped its members."""
 
 
+class LedgerChanged(Event, frozen=True):
+    """An incident is new or revised. `news` is whether to pass that on."""
+
+    id: int
+    news: bool
+
+
 class IncidentChanged(Event, frozen=True):
     """An incident has opened, has another extent, or has closed."""
 

@@ -19,6 +19,13 @@ MAX_BODY_BYTES = 256 * 1024
 # Outside this range a sample is a fault of a clock or a program, not an RTT.
 MIN_RTT_MS = 0.001
 MAX_RTT_MS = 30_000.0
+# The history of incidents.
+MAX_INCIDENTS = 1000
+MAX_HISTORY_S = 7 * 24 * 3600
+# Incidents that correct answers and are watched at one time. Each has a bit in a 64-bit column.
+MAX_LASTING_INCIDENTS = 62
+# What one side of an incident may list: about 2,000 usual names, and sites.
+MAX_EXTENT_BYTES, MAX_EXTENT_SITES = 32 * 1024, 512
 MIN_INTERVAL_S = 0.02
 MAX_INTERVAL_S = 60.0
 
@@ -30,5 +37,7 @@ MAX_CARD_NEWS, MAX_RECORD_NEWS = 256, 8
 MAX_HELD_TICKETS = 1024
 MAX_WAITING_PROBES = 16
 MAX_SCORES = 64
+MAX_CASES, MAX_LETTERS = 4, 8
+MAX_PROBES_OUT = 2048  # a timeout lasts 100 of the shortest ticks
 # Hosts that one step of learning or choosing looks at. Past these it takes a sample.
 MAX_COMPARED, MAX_SEARCHED, MAX_LANDMARKS, MAX_PROBERS = 256, 2048, 32, 64

@@ -21,6 +21,7 @@ class Probe:
     target: bool = False
     follow_up: bool = False  # one of many that look into a surprise: a single packet, never sent again
     full_size: bool = False  # as large as the route allows, and likewise a single packet
+    serial: int = 0  # of a follow-up
 
 
 class Contact(NamedTuple):

@@ -1,6 +1,7 @@
 """The parts of a peer, each built from those that it reads. No part knows of one below it here."""
 
 from dmfpeer.core.context import Context
+from dmfpeer.core.gossip.bulletin import Bulletin
 from dmfpeer.core.gossip.calls import Calls
 from dmfpeer.core.gossip.digests import Digests
 from dmfpeer.core.gossip.exchange import Exchanges
@@ -8,6 +9,16 @@ from dmfpeer.core.gossip.messages import Messages
 from dmfpeer.core.gossip.publishing import Publisher
 from dmfpeer.core.gossip.seeds import Seeds
 from dmfpeer.core.gossip.spreading import Spreading
+from dmfpeer.core.incidents.case import Tools
+from dmfpeer.core.incidents.deaths import Deaths
+from dmfpeer.core.incidents.effects import Effects
+from dmfpeer.core.incidents.extents import Extents
+from dmfpeer.core.incidents.follow_up import FollowUp
+from dmfpeer.core.incidents.inquiry import Inquiry
+from dmfpeer.core.incidents.ledger import Ledger
+from dmfpeer.core.incidents.past import Past
+from dmfpeer.core.incidents.post import Post
+from dmfpeer.core.incidents.watch import Watches
 from dmfpeer.core.learning.learner import Learner
 from dmfpeer.core.learning.targets import Targets
 from dmfpeer.core.members.identity import Identity
@@ -16,7 +27,9 @@ from dmfpeer.core.members.table import Members
 from dmfpeer.core.paths.accuracy import Accuracy
 from dmfpeer.core.paths.neighbors import Neighbors
 from dmfpeer.core.paths.probing import Probing
+from dmfpeer.core.paths.quality import Quality
 from dmfpeer.core.paths.table import Paths
+from dmfpeer.core.query.tags import Tags
 from dmfpeer.core.records.table import Records
 
 
@@ -36,13 +49,29 @@ class Parts:
         self.learner = learner = Learner(context, members, records, paths)
         self.targets = Targets(context, members, records)
 
-        self.publisher = publisher = Publisher(context, members, records, paths)
+        self.tags = Tags(members)
+        self.extents = extents = Extents(context, members, records, self.tags)
+        self.ledger = ledger = Ledger(context, members, extents)
+        self.effects = effects = Effects(ledger, paths)
+        self.quality = quality = Quality(context, records, effects)
+        self.post = post = Post()
+        tools = Tools(context, members, suspicion, extents, Past(context, records, paths, quality, effects))
+        self.inquiry = inquiry = Inquiry(tools, records, paths, ledger, effects, post)
+        self.watches = watches = Watches(tools, ledger, effects, post)
+        self.deaths = Deaths(tools, ledger, effects)
+        self.follow_up = FollowUp(
+            context, members, records, paths, quality=quality, inquiry=inquiry, watches=watches
+        )
+
+        self.bulletin = Bulletin(context, members, ledger)
+        self.publisher = publisher = Publisher(context, members, records, paths, quality)
         self.digests = Digests(context, members, records, paths)
         self.spreading = spreading = Spreading(context, members, records, self.digests)
         self.seeds = Seeds(context)
-        self.calls = calls = Calls(context, members, records, paths, suspicion)
+        self.calls = calls = Calls(context, members, records, paths, suspicion, post)
         self.messages = Messages(
             context, members, identity, suspicion, records, paths,
             probing=probing, learner=learner, calls=calls, spreading=spreading, publisher=publisher,
+            bulletin=self.bulletin, post=post, follow_up=self.follow_up,
         )  # fmt: skip
         self.exchanges = Exchanges(context, self.messages)

@@ -13,7 +13,7 @@ import random
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from dmfpeer.core import events, snapshot
+from dmfpeer.core import events, limits, snapshot
 from dmfpeer.core.columns import SELF
 from dmfpeer.core.config import PeerConfig
 from dmfpeer.core.context import Context
@@ -42,10 +42,15 @@ class Peer:
         if parts.identity.takes_part:
             for part in (parts.suspicion, parts.paths, parts.accuracy, parts.spreading, parts.targets):
                 part.tick()
+            for keeper in (parts.quality, parts.ledger, parts.deaths):
+                keeper.tick()
+            if self._context.tick % self.config.tuning.housekeeping_ticks == 0:
+                self._follow_incidents()
+            probes = parts.follow_up.choose()
             if fit := parts.learner.tick():
                 parts.publisher.consider(fit, parts.learner.position, parts.learner.trained)
             contacts += parts.calls.due(parts.probing.partner())
-            probes = parts.probing.choose(parts.learner.fit)
+            probes = parts.probing.choose(parts.learner.fit, not parts.learner.eager) + probes
         happened, self._outbox = self._outbox, []
         return Orders(probes, [parts.exchanges.begin(contact) for contact in contacts], happened)
 
@@ -57,7 +62,13 @@ class Peer:
         It is `proven` unless it is a ping at an address where the member's own echo has not answered.
         It is `retried` if its first packet was lost, and the RTT is that of a second.
         """
-        self._at(now).probing.probed(probe, rtt_ms, proven)
+        parts = self._at(now)
+        if rtt_ms is not None and not limits.MIN_RTT_MS <= rtt_ms <= limits.MAX_RTT_MS:
+            self._context.rejected["bad_rtt"] += 1
+            return
+        parts.follow_up.probed(probe, rtt_ms, retried)
+        if not probe.follow_up and not probe.full_size:
+            parts.probing.probed(probe, rtt_ms, proven)
 
     def serve(self, request: Frame, source_host: str, now: float) -> Frame:
         """Answer another peer's call. Raises PeerError."""
@@ -111,11 +122,26 @@ class Peer:
         self._parts.suspicion.keep_in_touch()
         return self._parts
 
+    def _follow_incidents(self) -> None:
+        parts = self._parts
+        if parts.effects.renew():
+            parts.learner.relearn()
+            parts.publisher.hurry()
+        parts.watches.renew()
+        self.view.expire()
+
     def _deliver(self, event: events.Event) -> None:
         parts = self._parts
         match event:
             case events.CardChanged(row, news):
-                for part in (parts.suspicion, parts.paths, parts.calls, parts.digests, self.view):
+                for part in (
+                    parts.suspicion,
+                    parts.paths,
+                    parts.calls,
+                    parts.digests,
+                    parts.deaths,
+                    self.view,
+                ):
                     part.card_changed(row)
                 if news:
                     parts.spreading.spread_card(row)
@@ -123,13 +149,19 @@ class Peer:
                 parts.paths.returned(row)
                 parts.neighbors.welcome(row)
                 self._outbox.append(event)
-            case events.Scored():
+            case events.LedgerChanged(number, news):
+                self._follow_incidents()
+                if news:
+                    parts.bulletin.spread(number)
+            case events.Scored() | events.IncidentChanged():
                 self._outbox.append(event)
             case events.Departed(row):
                 parts.neighbors.release(row)
             case events.Forgotten(row):
-                for holder in (parts.paths, parts.records, parts.spreading):
+                for holder in (parts.paths, parts.records, parts.spreading, parts.extents, parts.effects):
                     holder.forget(row)
+                parts.inquiry.forget(row)
+                parts.post.forget(row)
                 self._deliver(events.CardChanged(row, news=False))
                 self._outbox.append(event)
             case events.Moved(row):
@@ -160,5 +192,6 @@ class Peer:
             case events.Grew(rows):
                 parts.records.grow(rows)
                 parts.paths.grow(rows)
+                parts.effects.grow(rows)
             case events.OutOfTouch():
                 parts.exchanges.void_tickets()  # so that no request that waited out a freeze is read

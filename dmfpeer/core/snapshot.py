@@ -7,8 +7,10 @@ import numpy as np
 
 from dmfpeer.core import limits
 from dmfpeer.core.columns import SELF
+from dmfpeer.core.incidents.incident import Incident, Time
 from dmfpeer.core.members.cards import ALIVE, SUSPECT, Card, Counter32, member_id
 from dmfpeer.core.parts import Parts
+from dmfpeer.core.paths.table import OUTGOING
 from dmfpeer.core.records import layout, positions
 from dmfpeer.core.wire import Age, Note, Rtt, check_contents
 from dmfpeer.model.vectors import MODEL_ID
@@ -25,15 +27,19 @@ class Saved(msgspec.Struct):
     measurements: list[tuple[str, Rtt, Age]]
     neighbors: list[str]
     positions: bytes = b""
+    quality: bytes = b""
+    # Each with ages for times, and how long ago it was listed, if it was.
+    incidents: Annotated[
+        list[tuple[Incident, Time | None]], msgspec.Meta(max_length=limits.MAX_INCIDENTS)
+    ] = []
 
 
 def save(parts: Parts) -> dict[str, Any]:
     members, records, paths = parts.members, parts.records, parts.paths
     cards, live = members.cards, members.state <= SUSPECT
     live[SELF] = True  # also when it has just left
-    packed, notes, located = records.export(
-        np.flatnonzero(live & (records.traits[:, layout.TYPICAL] > 0)).tolist()
-    )
+    rows, now = np.flatnonzero(live & (records.traits[:, layout.TYPICAL] > 0)).tolist(), parts.context.now
+    packed, notes, located = records.export(rows)
     saved = Saved(
         name=cards[SELF].name,
         incarnation=cards[SELF].incarnation,
@@ -43,8 +49,13 @@ def save(parts: Parts) -> dict[str, Any]:
         records=packed,
         notes=notes,
         positions=located,
+        quality=records.export_quality(rows),
+        incidents=[
+            (entry.incident.flipped(now), None if entry.noticed is None else now - entry.noticed)
+            for entry in parts.ledger.entries.values()
+        ],
         measurements=[
-            (cards[row].name, paths.answer_ms.item(row, 0), paths.age_s(row))
+            (cards[row].name, paths.rtt_ms.item(row, OUTGOING), paths.age_s(row))
             for row in paths.measured().tolist()
             if live[row] and not paths.is_void(row)
         ],
@@ -62,7 +73,14 @@ def restore(parts: Parts, data: object, downtime_s: float) -> None:
     then = context.now - max(downtime_s, 0)
     if then < context.ago(context.config.tuning.out_of_touch_ticks):
         members.remember(saved.cards)  # the cluster may have forgotten some: they are only ways in
-        return
+    else:
+        _resume(parts, saved, batch, then)
+    for aged, listed_s in saved.incidents:
+        parts.ledger.resume(aged.flipped(then), None if listed_s is None else then - listed_s)
+
+
+def _resume(parts: Parts, saved: Saved, batch: layout.Batch, then: float) -> None:
+    context, members = parts.context, parts.members
     parts.suspicion.resume(then)
     members.merge_all([msgspec.structs.replace(card, state=ALIVE) for card in saved.cards])
     for name, rtt_ms, age_s in saved.measurements:
@@ -72,7 +90,9 @@ def restore(parts: Parts, data: object, downtime_s: float) -> None:
     for name in saved.neighbors[: context.config.neighbors]:
         if row := members.row_of.get(member_id(name)):
             parts.neighbors.adopt(row)
-    parts.publisher.continue_from(parts.spreading.merge(batch.tobytes(), saved.notes, then, saved.positions))
+    parts.publisher.continue_from(
+        parts.spreading.merge(batch.tobytes(), saved.notes, then, saved.positions, saved.quality)
+    )
     if len(own := np.flatnonzero(batch["id"] == members.ids[SELF])[:1]):
         located = positions.beside(saved.positions, len(batch))[own]
         parts.records.store(np.array([SELF]), batch[own], [], then, located)
@@ -88,6 +108,10 @@ def _checked(data: object, name: str) -> tuple[Saved, layout.Batch]:
     except msgspec.ValidationError as error:
         raise ValueError(str(error)) from None
     check_contents(saved.model, saved.cards + saved.lost, saved.records, saved.notes, saved.positions)
+    if saved.model == MODEL_ID:
+        layout.check_quality(saved.quality, saved.records)
+    for incident, _ in saved.incidents:
+        incident.check()
     if member_id(saved.name) != member_id(name):
         raise ValueError(f"it was saved by {saved.name[:200]!r}, not {name!r}")
     batch = np.frombuffer(saved.records if saved.model == MODEL_ID else b"", layout.RECORD)

@@ -9,6 +9,7 @@ from typing import Annotated
 import msgspec
 
 from dmfpeer.core import limits
+from dmfpeer.core.incidents.incident import Incident, Letter, Sighting
 from dmfpeer.core.members.cards import Card, Counter32, check_host, check_name, check_targets
 from dmfpeer.core.records import layout, positions
 from dmfpeer.model.vectors import MODEL_ID
@@ -105,6 +106,11 @@ class Message(msgspec.Struct, omit_defaults=True, gc=False):
     records: bytes = b""
     notes: list[Note] = []
     positions: bytes = b""
+    quality: bytes = b""
+    incidents: Annotated[list[Incident], msgspec.Meta(max_length=128)] = []
+    ledger: Counter32 | None = None  # a checksum of the sender's incidents
+    holdings: bytes | None = None  # the fingerprint of each, if it wants the ones that it lacks
+    letters: Annotated[list[Letter], msgspec.Meta(max_length=limits.MAX_LETTERS)] = []
     digest: Digest | None = None
     told: Told | None = None
     doubts: Annotated[list[Doubt], msgspec.Meta(max_length=32)] = []
@@ -138,6 +144,15 @@ def decode(body: bytes) -> Message:
         check_host(message.sender.host)
         check_host(message.you.host)
         check_contents(message.model, message.cards, message.records, message.notes, message.positions)
+        if message.model == MODEL_ID:
+            layout.check_quality(message.quality, message.records)
+        for incident in message.incidents:
+            incident.check()
+        for letter in message.letters:
+            if isinstance(letter, Sighting):
+                letter.check()
+        if len(message.holdings or b"") % 4:
+            raise ValueError("a list of incidents has the wrong length")
         if message.digest:
             _check_digest(message.digest)
     except (ValueError, RecursionError, msgspec.DecodeError) as error:

@@ -24,6 +24,13 @@ class SampleFilter:
         """One return to the floor is a spike, or a route that healed. More are the path's habit."""
         return self._returns > 1
 
+    @property
+    def jitter_ms(self) -> float:
+        """The range of the middle half of the samples, or NaN while they are few."""
+        ordered = sorted(self._seen if self.wavering else self.window)
+        quartile = len(ordered) // 4
+        return ordered[-1 - quartile] - ordered[quartile] if len(ordered) >= self._tuning.window else math.nan
+
     def add(self, sample_ms: float) -> bool:
         """Take a sample. False if the floor is unconfirmed, and the path should be probed again soon."""
         tuning = self._tuning

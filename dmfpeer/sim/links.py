@@ -59,6 +59,9 @@ class Links:
         self.killed: set[int] = set()  # hosts that answer pings and refuse connections: no daemon runs
         self.refused: set[tuple[int, int]] = set()  # callers and the hosts that reset their connections
         self.blocked: set[tuple[int, int]] = set()  # senders whose own firewall fails each send to a host
+        self.black_holes: set[tuple[int, int]] = (
+            set()
+        )  # probers and the hosts that no full-size probe reaches
         self.probes = np.zeros(hosts, dtype=np.int64)
         self._probed = np.zeros((hosts, hosts), dtype=np.bool_)
         # Writing one element through a memoryview takes half of numpy's time.

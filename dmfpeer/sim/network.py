@@ -9,6 +9,7 @@ import ipaddress
 import itertools
 import random
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -27,6 +28,7 @@ from dmfpeer.tuning import DEFAULT, Tuning
 # connection, HTTP headers and the seal. Asking for a ticket takes one more round trip.
 CALLER_BYTES, CALLED_BYTES, TICKET_BYTES = 427, 447, 170
 PROBE_BYTES, SEGMENT_BYTES, SEGMENT_HEADER_BYTES, FAILED_CALL_BYTES = 50, 1448, 66, 3 * 74
+FULL_PROBE_BYTES = 1514
 # What a call takes on a pair that the matrix has no RTT for.
 UNKNOWN_RTT_S = 0.1
 REFUSED, NOT_PERMITTED = Failure("error", "Connection refused"), Failure("error", "Operation not permitted")
@@ -99,6 +101,14 @@ class Mesh:
         elif join != host:
             peer.set_seeds([(self.configs[join].host, self.configs[join].port)])
         return peer
+
+    def stop(self, host: int) -> dict[str, Any]:
+        """Stop a host's peer cleanly. Returns its saved state."""
+        peer = self.peers[host]
+        for call in peer.leave(self.now):
+            self.send(host, peer, call)
+        self.links.killed.add(host)
+        return peer.save(self.now)
 
     def step(self, tick: int) -> None:
         running = [host for host in self.configs if self.runs(host)]
@@ -214,9 +224,12 @@ class Mesh:
     def _probe(self, host: int, peer: Peer, probe: Probe) -> None:
         other = int(probe.name.removeprefix("host-")) if probe.target else self.route(host, probe.host)
         rtt_ms = None if other is None else self.links.probe(host, other)
-        self.bytes_sent[host] += PROBE_BYTES
+        if probe.full_size and (host, other) in self.links.black_holes:
+            rtt_ms = None
+        size = FULL_PROBE_BYTES if probe.full_size else PROBE_BYTES
+        self.bytes_sent[host] += size
         if other is not None and rtt_ms is not None:
-            self.bytes_sent[other] += PROBE_BYTES
+            self.bytes_sent[other] += size
         after_s = PROBE_TIMEOUT_S if rtt_ms is None else min(rtt_ms / 1000, PROBE_TIMEOUT_S)
         proven = other is not None and self.echoes(other, probe.name)
         self._after(after_s, self._probed, host, peer, probe, rtt_ms, proven)

@@ -1,13 +1,16 @@
 """One algorithm on one matrix, driven tick by tick."""
 
+import re
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
+from msgspec.structs import replace
 
 from dmfpeer.atomic import replacing
 from dmfpeer.core.config import PeerConfig
+from dmfpeer.core.incidents.listing import Listed
 from dmfpeer.datasets.matrix import LatencyMatrix
 from dmfpeer.sim.algorithm import AlgorithmFactory, Observed, Outcome
 from dmfpeer.sim.baselines import dmf
@@ -81,6 +84,30 @@ class Simulation:
         if isinstance(self._hosts, Mesh):
             return self._hosts.observed(host)
         return Observed(self.outcome().predicted_ms)
+
+    @property
+    def mesh(self) -> Mesh:
+        """For experiments on dmfpeer's own peers."""
+        return cast(Mesh, self._hosts)
+
+    def incidents(self, host: int) -> list[Listed]:
+        """As that host lists them, with the matrix's names. The baselines have none."""
+        if not isinstance(self._hosts, Mesh) or host not in self._hosts.peers:
+            return []
+
+        def named(text: str) -> str:
+            return re.sub(r"(?<![^ ])host-(\d+)\b", lambda found: self.links.names[int(found[1])], text)
+
+        return [
+            replace(
+                each,
+                where=named(each.where),
+                summary=named(each.summary),
+                hosts=sorted(map(named, each.hosts)),
+                others=each.others and sorted(map(named, each.others)),
+            )
+            for each in self._hosts.peers[host].view.incidents()
+        ]
 
     def _apply_faults(self) -> None:
         links, before = self.links, self._killed

@@ -6,6 +6,7 @@ import numpy as np
 
 from dmfpeer.core.columns import SELF, Rows
 from dmfpeer.core.context import Context
+from dmfpeer.core.incidents.post import Post
 from dmfpeer.core.members.cards import ALIVE, DEAD
 from dmfpeer.core.members.suspicion import Suspicion
 from dmfpeer.core.members.table import Members
@@ -16,10 +17,17 @@ from dmfpeer.core.records.table import Records
 
 class Calls:
     def __init__(
-        self, context: Context, members: Members, records: Records, paths: Paths, suspicion: Suspicion
+        self,
+        context: Context,
+        members: Members,
+        records: Records,
+        paths: Paths,
+        suspicion: Suspicion,
+        post: Post,
     ) -> None:
         self._context, self._tuning = context, context.config.tuning
         self._members, self._records, self._paths, self._suspicion = members, records, paths, suspicion
+        self._post = post
         self._to_call_back: deque[int] = deque(maxlen=self._tuning.checks)
         self._retry_at = 0  # the tick
         self._watched_since: dict[int, float] = {}  # the members that only connect outward
@@ -33,6 +41,11 @@ class Calls:
         if self._to_call_back:
             row = self._to_call_back.popleft()
             if members.state[row] < DEAD and not paths[row].calling:
+                contacts.append(self._contact(row, light=True))
+        for row in self._post.addressees():
+            if not members.callable[row] or paths.failing[row]:
+                self._post.forget(row)
+            elif not paths[row].calling:
                 contacts.append(self._contact(row, light=True))
         # So that any partition heals, and nobody goes unwatched.
         if tick % self._tuning.roam_ticks == 0 or partner is None:
@@ -69,6 +82,8 @@ class Calls:
             paths.call_ended(row, np.inf if failure else self._context.now - call.sent_at)
             if failure and members.state[row] <= DEAD and not members.cards[row].outward_only:
                 failures = paths.call_failed(row, failure.text, call.sent_at)
+        if failure and row is not None:
+            self._post.forget(row)
         if failure:
             self._suspicion.failed(row, failures, len(self._answering()), paths.cuts)
 

@@ -8,9 +8,12 @@ import msgspec
 from dmfpeer.core import wire
 from dmfpeer.core.columns import SELF
 from dmfpeer.core.context import Context
+from dmfpeer.core.gossip.bulletin import Bulletin
 from dmfpeer.core.gossip.calls import Calls
 from dmfpeer.core.gossip.publishing import Publisher
 from dmfpeer.core.gossip.spreading import Spreading
+from dmfpeer.core.incidents.follow_up import FollowUp
+from dmfpeer.core.incidents.post import Post
 from dmfpeer.core.learning.learner import Learner
 from dmfpeer.core.members.cards import ALIVE, member_id
 from dmfpeer.core.members.identity import Identity
@@ -41,6 +44,9 @@ class Messages:
     calls: Calls
     spreading: Spreading
     publisher: Publisher
+    bulletin: Bulletin
+    post: Post
+    follow_up: FollowUp
 
     def request(self, contact: Contact) -> bytes:
         row = self.members.find(contact.name, contact.host, contact.port)
@@ -49,6 +55,8 @@ class Messages:
         message.call_me, message.told = self.identity.wants_call, contact.told
         if row is not None:
             message.doubts = self.suspicion.doubts_for(row)
+            message.letters = self.post.take(row)
+        self.bulletin.write(message, None)
         if not contact.light:
             message.digest = self.spreading.digest(self.learner.eager)
         return wire.encode(message)
@@ -68,6 +76,7 @@ class Messages:
         if row is not None:
             self.paths.heard(row)
             self.suspicion.asked(request.doubts)
+            self.follow_up.read(request.letters, row)
             if request.told and held.id:
                 self.probing.take_told(row, request.told)
             if request.call_me:
@@ -81,6 +90,8 @@ class Messages:
         reply.cards += owed.cards
         if row is None and caller is not None:
             reply.cards.append(self.members.cards[caller])  # its name is held from another address
+        if row is not None:
+            self.bulletin.write(reply, request)
         reply.more, reply.differs, reply.busy = owed.more, owed.differs, self.spreading.busy
         return wire.encode(reply)
 
@@ -126,6 +137,7 @@ class Messages:
             rows.pop(SELF, None)
         if rows:
             message.records, message.notes, message.positions = self.records.export(list(rows))
+            message.quality = self.records.export_quality(list(rows))
         return message
 
     def _absorb(self, message: Message, host: str, busy: bool = False) -> tuple[int | None, Held]:
@@ -148,7 +160,8 @@ class Messages:
                 self.context.rejected["other_model"] += 1
             elif message.records:
                 own_version = self.spreading.merge(
-                    message.records, message.notes, self.context.now, message.positions
+                    message.records, message.notes, self.context.now, message.positions, message.quality
                 )
                 self.publisher.continue_from(own_version)
+            self.bulletin.read(message)
         return row, held

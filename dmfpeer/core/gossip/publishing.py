@@ -10,6 +10,7 @@ from dmfpeer.core.context import Context
 from dmfpeer.core.gossip.reports import choose_reports, misfit
 from dmfpeer.core.members.cards import ALIVE, SUSPECT, target_id
 from dmfpeer.core.members.table import Members
+from dmfpeer.core.paths.quality import Quality
 from dmfpeer.core.paths.table import OUTGOING, Paths
 from dmfpeer.core.records import layout, positions
 from dmfpeer.core.records.ends import Many
@@ -23,10 +24,12 @@ from dmfpeer.model.vectors import Floats
 
 
 class Publisher:
-    def __init__(self, context: Context, members: Members, records: Records, paths: Paths) -> None:
+    def __init__(
+        self, context: Context, members: Members, records: Records, paths: Paths, quality: Quality
+    ) -> None:
         self.version = 0
         self._context, self._tuning = context, context.config.tuning
-        self._members, self._records, self._paths = members, records, paths
+        self._members, self._records, self._paths, self._quality = members, records, paths, quality
         self._published = records.vectors[SELF].copy()
         self._published_tick = -math.inf
         self._position = Position()
@@ -87,6 +90,7 @@ class Publisher:
         own_id, peers = members.ids.item(SELF), members.short_ids[reports]
         record = layout.pack(own_id, self.version, peers, numbers, fit.learned)
         records.store(np.array([SELF]), record, [note] if note else [], now, positions.pack(self._position))
+        records.quality[SELF] = self._quality.own()
         self._published, self._published_tick = records.vectors[SELF].copy(), self._context.tick
         self._has_news = False
 
@@ -118,7 +122,7 @@ class Publisher:
             if paths.cut[row]:
                 targets[name] = None, 0.0
             elif path.samples:
-                targets[name] = path.samples.rtt_ms, paths.age_s(row)
+                targets[name] = paths.rtt_ms.item(row, OUTGOING), paths.age_s(row)
         if not paths.cuts and not targets:
             return None
         cut = np.flatnonzero(paths.cut & (members.state == ALIVE))[: limits.MAX_LISTED_CUTS]

@@ -108,7 +108,9 @@ class Spreading:
             self._allowance -= sum(self._record_bytes(rows))
         return Owed(cards, rows, more)
 
-    def merge(self, packed: bytes, notes: list[Note], now: float, located: bytes = b"") -> int:
+    def merge(
+        self, packed: bytes, notes: list[Note], now: float, located: bytes = b"", quality: bytes = b""
+    ) -> int:
         """Keep the sound records that are newer than those held. Returns any version of this peer's own."""
         row_of, held = self._members.row_of, self._records.version
         newer: dict[int, int] = {}  # by row: the place in the batch
@@ -122,15 +124,17 @@ class Spreading:
         places = list(newer.values())
         batch = np.frombuffer(packed, layout.RECORD).take(places)
         beside = positions.beside(located, len(packed) // RECORD_BYTES).take(places)
+        usual = layout.quality_beside(quality, len(packed) // RECORD_BYTES).take(places, axis=0)
         sound, own_version = layout.sound(batch), 0
         if SELF in newer or not sound.all():
             self._context.rejected["bad_record"] += int((~sound).sum())
             own_version = int(batch["version"][sound & (rows == SELF)].sum())
             sound &= rows != SELF
-            rows, batch, beside = rows[sound], batch[sound], beside[sound]
+            rows, batch, beside, usual = rows[sound], batch[sound], beside[sound], usual[sound]
         moved = int(np.count_nonzero((beside["sites"] != self._records.sites.take(rows, axis=0)).any(axis=1)))
         self._moved_share += (moved - len(rows) * self._moved_share) / (len(rows) + limits.MAX_COMPARED)
         self._records.store(rows, batch, notes, now, beside)
+        self._records.quality[rows] = usual
         urgent = rows.compress(batch["numbers"][:, layout.URGENT] > 0)
         for row in urgent[: self._tuning.news_bytes // RECORD_BYTES].tolist():
             self._record_news.add(row, self._tuning.urgent_rides)

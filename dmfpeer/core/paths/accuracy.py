@@ -50,11 +50,11 @@ class Accuracy:
             return None
         self._paths.hold_out(row, False)
         predicted_ms, low_ms, high_ms = predict(self._records, SELF, row)
-        if predicted_ms > 0:
+        if predicted_ms > 0 and not self._paths.excess_ms[row]:
             score = Score(self._context.tick, abs(predicted_ms / rtt_ms - 1), low_ms <= rtt_ms <= high_ms)
             self._recent.append(score)
             self._context.emit(Scored(score.relative_error))
-        return float(high_ms)
+        return float(high_ms + self._paths.excess_ms[row])
 
     def consider_holding_out(self, row: int) -> None:
         # Pairs are probed in a cycle. Skipping some probes makes the turn pass to all of them.

@@ -2,7 +2,6 @@
 
 import math
 
-from dmfpeer.core import limits
 from dmfpeer.core.context import Context
 from dmfpeer.core.members.cards import target_id
 from dmfpeer.core.members.table import Members
@@ -24,7 +23,7 @@ class Probing:
         self._last_probed: int | None = None
         self._to_tell: dict[int, None] = {}  # the rows whose paths hold a result, oldest first
 
-    def choose(self, fit: Fit | None) -> list[Probe]:
+    def choose(self, fit: Fit | None, settled: bool) -> list[Probe]:
         tick, self._last_probed = self._context.tick, None
         # Targets get at most every other probe.
         if self._target_due and tick % 2 == 0:
@@ -33,6 +32,9 @@ class Probing:
                 self._target_due[name] = tick + self._tuning.target_ticks
                 self._paths.probing(self._members.target(name), self._context.now)
                 return [Probe(name, "", 0, target=True)]
+        if settled and tick % self._tuning.full_size_ticks == 0 and len(rows := self._neighbors.rows):
+            card = self._members.cards[self._context.rng.choice(rows.tolist())]
+            return [Probe(card.name, card.host, card.port, full_size=True)]
         row = self._last_probed = self._neighbors.choose(fit)
         if row is None:
             return []
@@ -53,9 +55,7 @@ class Probing:
         return None
 
     def probed(self, probe: Probe, rtt_ms: float | None, proven: bool) -> None:
-        if rtt_ms is not None and not limits.MIN_RTT_MS <= rtt_ms <= limits.MAX_RTT_MS:
-            self._context.rejected["bad_rtt"] += 1
-        elif probe.target:
+        if probe.target:
             self._target_probed(probe.name, rtt_ms)
         elif (row := self._members.find(probe.name, probe.host, probe.port)) and self._members.callable[row]:
             self._member_probed(row, rtt_ms, proven)

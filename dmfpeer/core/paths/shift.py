@@ -22,6 +22,9 @@ class ShiftDetector:
         """A far region's paths move together too. Only a change at this host moves a near one as much."""
         return 2 * len(self._run) >= self._tuning.shift_paths and not self._has_near
 
+    def clear(self) -> None:
+        self._run.clear()
+
     def add(self, row: int, sample: Sample, nearest_ms: float) -> dict[int, Sample]:
         """The samples that show a shift, by row, if this one completes them."""
         change_ms, run = sample.change_ms, self._run

@@ -16,6 +16,7 @@ from dmfpeer.core.paths.path import Outage, Path
 from dmfpeer.core.paths.shift import Sample, ShiftDetector
 from dmfpeer.core.records.ends import One
 from dmfpeer.core.records.layout import MAX_AGE_S, NEAREST
+from dmfpeer.core.records.predictions import predict
 from dmfpeer.core.records.table import Records
 from dmfpeer.core.wire import Told
 from dmfpeer.model.filter import SampleFilter
@@ -36,9 +37,13 @@ class Taken(Enum):
 class Paths(Table):
     rtt_ms = column([np.nan] * 2, np.float32)  # what the vectors train on: from this peer, and to it
     answer_ms = column([np.nan] * 3, np.float64)  # the measured RTT, and its interval's ends
+    jitter_ms = column(np.nan, np.float32)
     measured_at = column(NEVER, np.float64)
     drift_then = column(0.0, np.float64)  # the peer's running total of drift at that time
     probed_at = column(NEVER, np.float64)  # by either end, answered or not
+    excess_ms = column(
+        0.0, np.float64
+    )  # what open incidents add. While they do, `rtt_ms` is the path's past.
     held_out = column(False, np.bool_)
     failing = column(False, np.bool_)  # the last exchange failed
     cut = column(False, np.bool_)
@@ -49,6 +54,7 @@ class Paths(Table):
         self.cuts = 0  # to members
         self.volatility = 0.0  # mean square of the relative change from one measurement of a path to the next
         self._drift = 0.0  # volatility summed over rounds of the neighbors
+        self._risen: dict[int, int] = {}  # by row: the tick of a rise that is still kept from the vectors
         self._paths: defaultdict[int, Path] = defaultdict(Path)
         self._context, self._tuning = context, context.config.tuning
         self._members, self._records = members, records
@@ -60,6 +66,10 @@ class Paths(Table):
 
     def tick(self) -> None:
         self._drift += self.volatility / self._context.config.neighbors
+        for row, since in list(self._risen.items()):
+            if self._context.tick > since + self._tuning.hold_ticks:
+                del self._risen[row]
+                self._index_rtt(row)
         if self._context.tick % self._tuning.housekeeping_ticks == 0:
             oldest = self._context.ago(self._tuning.memory_ticks)
             for row, path in list(self._paths.items()):
@@ -73,6 +83,26 @@ class Paths(Table):
 
     def is_void(self, row: int) -> bool:
         return bool(self._records.void(SELF, row, self.measured_at.item(row), One))
+
+    def expected_ms(self, row: int) -> float:
+        """The path's past, and what open incidents add to it."""
+        return self.rtt_ms.item(row, OUTGOING) + self.excess_ms.item(row)
+
+    def expect(self, excess_ms: Floats, settled_ms: Floats) -> None:
+        """Incidents now add `excess_ms` to each path, and `settled_ms` has become part of its past."""
+        changed = np.flatnonzero((excess_ms != self.excess_ms) & (self.rtt_ms[:, OUTGOING] > 0))
+        steps_ms, self.excess_ms[:] = excess_ms + settled_ms - self.excess_ms, excess_ms
+        self.rtt_ms += settled_ms[:, None]
+        for row in changed.tolist():
+            path, expected_ms = self._paths[row], self.expected_ms(row)
+            self._risen.pop(row, None)
+            off_ms = abs(path.samples.rtt_ms - expected_ms) if path.samples else 0
+            if off_ms > max(
+                abs(steps_ms[row]) / 2, self._tuning.surprise_ms(expected_ms) * (not steps_ms[row])
+            ):
+                # It has not been measured since the change, and is not answered as measured until it is.
+                path.samples, path.incoming = SampleFilter(expected_ms, self._tuning), None
+                path.offset_ms, self.answer_ms[row] = 0.0, np.nan
 
     def age_s(self, row: int) -> float:
         return min(self._context.now - self.measured_at.item(row), MAX_AGE_S)
@@ -88,7 +118,10 @@ class Paths(Table):
     def forget(self, row: int) -> None:
         self.reset_outage(row)
         self._paths.pop(row, None)
+        self._risen.pop(row, None)
+        excess_ms = self.excess_ms[row]
         self._clear(row)
+        self.excess_ms[row] = excess_ms
 
     def forget_all(self) -> None:
         for row in list(self._paths):
@@ -127,12 +160,20 @@ class Paths(Table):
             self.restart(row, rtt_ms, now, apart)
             return Taken.NEWS
         before = samples.rtt_ms
-        if not samples.wavering and self._shifted(row, rtt_ms, before):
+        excess_ms = rtt_ms - self.rtt_ms.item(row, int(apart))
+        if excess_ms > self._tuning.alarm_ms(before) or self.excess_ms.item(row):
+            self._shift.clear()  # an incident will tell of it, or has
+        elif not samples.wavering and self._shifted(row, rtt_ms, before):
             return Taken.NEWS
+        if excess_ms <= self._tuning.surprise_ms(before):
+            self._risen.pop(row, None)
+        elif not samples.wavering:
+            self._risen.setdefault(row, self._context.tick)
         confirmed = samples.add(rtt_ms)
         change = min(abs(samples.rtt_ms - before) / before, 0.5)
         if confirmed or change:
-            self.volatility += (change * change - self.volatility) / self._tuning.remembered_samples
+            learned = 0 if self._is_held(row) else change
+            self.volatility += (learned * learned - self.volatility) / self._tuning.remembered_samples
             self._measured(row, now)
         if not confirmed:
             return Taken.UNCONFIRMED
@@ -140,7 +181,17 @@ class Paths(Table):
 
     def restart(self, row: int, rtt_ms: float, at: float, incoming: bool = False) -> None:
         setattr(self._paths[row], "incoming" if incoming else "samples", SampleFilter(rtt_ms, self._tuning))
+        self._risen.pop(row, None)
+        if excess_ms := self.excess_ms.item(row):
+            # What is left of a short path, without the incident's delay, is mostly that delay's jitter.
+            left_ms, predicted_ms = rtt_ms - excess_ms, predict(self._records, SELF, row)[0]
+            self.rtt_ms[row] = (
+                predicted_ms if left_ms < excess_ms and predicted_ms > 0 else max(left_ms, rtt_ms / 50)
+            )
         self._measured(row, at)
+
+    def _is_held(self, row: int) -> bool:
+        return row in self._risen or self.excess_ms.item(row) > 0
 
     def hold_out(self, row: int, held: bool) -> None:
         path = self._paths[row]
@@ -157,9 +208,13 @@ class Paths(Table):
     def _index_rtt(self, row: int) -> None:
         path = self._paths[row]
         sides = path.samples, path.incoming if self._context.config.directed else path.samples
-        self.rtt_ms[row] = [max(s.rtt_ms + path.offset_ms, s.rtt_ms / 1000) if s else math.nan for s in sides]
+        if not self._is_held(row):
+            self.rtt_ms[row] = [
+                max(s.rtt_ms + path.offset_ms, s.rtt_ms / 1000) if s else math.nan for s in sides
+            ]
         if path.samples:
             self.answer_ms[row] = path.samples.rtt_ms, path.samples.low_ms, path.samples.high_ms
+            self.jitter_ms[row] = path.samples.jitter_ms
 
     def _shifted(self, row: int, rtt_ms: float, before_ms: float) -> bool:
         """If the host's own link has changed, move every measurement at once instead of one at a time."""

@@ -36,7 +36,7 @@ class Placement:
 
     def add_client(self, client: int, now: float) -> None:
         self._clients.append(client)
-        self._rtt_ms.append(self._view.distances(client, self._rows, now, interval=False).rtt_ms.copy())
+        self._rtt_ms.append(self._view.cost_ms(self._view.distances(client, self._rows, now, interval=False)))
 
     def best(self, objective: Objective, limit: int, now: float) -> list[Candidate]:
         """The cheapest of many tends to be one that is predicted too low, so wide intervals count as cost."""
@@ -46,7 +46,7 @@ class Placement:
         pairs = np.repeat(self._clients, len(rows)), np.tile(rows, len(self._clients))
         found = self._view.distances(*pairs, now)
         excess_ms = np.maximum(found.high_ms - tuning.sure_reach * found.rtt_ms, 0)
-        cost_ms = found.rtt_ms + excess_ms / 2 * (found.source == PREDICTED)
+        cost_ms = self._view.cost_ms(found) + excess_ms / 2 * (found.source == PREDICTED)
         return rank(rows, cost_ms.reshape(len(self._clients), -1), objective, limit)
 
 
@@ -77,8 +77,9 @@ def detour(
     above_ms = np.hypot(first.high_ms - first.rtt_ms, second.high_ms - second.rtt_ms)
     below_ms = np.hypot(first.rtt_ms - first.low_ms, second.rtt_ms - second.low_ms)
     reach_ms = np.hypot(above_ms, np.nan_to_num(direct.rtt_ms - direct.low_ms))
-    no_gain = rtt_ms + view.config.tuning.sure_gain * reach_ms >= direct.rtt_ms  # never, beside a cut
+    cost_ms = view.cost_ms(first) + view.cost_ms(second)
+    no_gain = cost_ms + view.config.tuning.sure_gain * reach_ms >= view.cost_ms(direct)  # never, beside a cut
     # The best of many relays tends to be predicted too low, so its reach counts against each.
-    best = smallest(np.where(no_gain, np.inf, rtt_ms + reach_ms), limit)
+    best = smallest(np.where(no_gain, np.inf, cost_ms + reach_ms), limit)
     columns = (rows, rtt_ms, rtt_ms - below_ms, rtt_ms + above_ms)
     return direct, list(map(Relay, *(column[best].tolist() for column in columns)))

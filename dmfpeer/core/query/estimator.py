@@ -3,13 +3,15 @@
 It starts from the model's prediction. Each fact that applies to the pair then takes its place if it has a
 higher rank. In rising order they are: a measurement that one end has published; this peer's own measurement,
 or a failure that one end has published; this peer's own failure; an end that is down; the same host twice.
-Between facts of one rank the newer wins.
+Between facts of one rank the newer wins. Predictions and published measurements are of the network without
+its incidents, so these are added to them.
 """
 
 import math
 from typing import NamedTuple
 
 from dmfpeer.core.columns import SELF
+from dmfpeer.core.incidents.incident import Incident
 from dmfpeer.core.members.cards import DEAD, LEFT, SUSPECT
 from dmfpeer.core.parts import Parts
 from dmfpeer.core.query.notes import NoteIndex
@@ -35,6 +37,8 @@ class Answer(NamedTuple):
     low_ms: Each
     high_ms: Each
     age_s: Each
+    loss: Each
+    jitter_ms: Each
 
 
 class Estimator:
@@ -42,6 +46,7 @@ class Estimator:
         self._ops, self._config, self._tuning = ops, parts.context.config, parts.context.config.tuning
         self._members, self._records, self._paths = parts.members, parts.records, parts.paths
         self._suspicion, self._notes = parts.suspicion, notes
+        self._effects, self._quality = parts.effects, parts.quality
 
     def estimate(self, a: End, b: End, now: float, interval: bool = True) -> Answer:
         ops, members, records = self._ops, self._members, self._records
@@ -52,17 +57,58 @@ class Estimator:
         source = ops.where(nothing == 0, PREDICTED, UNKNOWN)
         best: Ranked = 0 * source, source, predicted_ms, low_ms, high_ms, age_s
 
-        for reporter, other in ((a, b),) if self._config.directed else ((a, b), (b, a)):
+        ends = ((a, b),) if self._config.directed else ((a, b), (b, a))
+        for reporter, other in ends:
             report = ops.report(records.reported, members, reporter, other)
             best = prefer(best, report >= 0, self._reported, reporter, other, report, now)
             if records.notes:
                 entry = self._notes.find(reporter, other)
                 best = prefer(best, entry > 0, self._noted, reporter, other, entry, now)
+        loss = self._quality.loss(a, b, ops) + nothing
+        for incident, hit in self._effects.on(a, b, ops) if self._effects.incidents else ():
+            fault = incident.fault
+            if fault.kind == "slow":
+                best, predicted_ms = self._delayed(best, predicted_ms, incident, hit, a, b)
+            elif fault.kind == "cut":
+                best = prefer(best, hit, _cut, now - incident.opened)
+            elif fault.kind == "loss":
+                loss = ops.where(hit, 1 - (1 - ops.larger_known(loss, 0)) * (1 - fault.loss), loss)
+        for reporter, other in ends:
             best = prefer(best, reporter == SELF, self._own, other, now)
         best = prefer(best, at(members.down, a) | at(members.down, b), self._down, a, b)
         same = a == b
         _, source, rtt_ms, low_ms, high_ms, age_s = prefer(best, same, _same_host)
-        return Answer(rtt_ms, source, ops.where(same, 0.0, predicted_ms), low_ms, high_ms, abs(age_s))
+        loss = ops.where(same, 0.0, loss) + 0 * rtt_ms
+        jitter_ms = self._jitter_ms(a, b, rtt_ms) if interval else _NAN * rtt_ms
+        predicted_ms = ops.where(same, 0.0, predicted_ms)
+        return Answer(rtt_ms, source, predicted_ms, low_ms, high_ms, abs(age_s), loss, jitter_ms)
+
+    def _delayed(
+        self, best: Ranked, predicted_ms: Each, incident: Incident, hit: Each, a: End, b: End
+    ) -> tuple[Ranked, Each]:
+        """Once a delay is the new normal, each end's next records have learned it, or part of it."""
+        ops, (rank, source, rtt_ms, low_ms, high_ms, age_s) = self._ops, best
+        added_ms = least_ms = most_ms = hit * incident.fault.delay_ms
+        if incident.ended is not None:
+            learned_at = incident.ended + self._tuning.quick_steps * self._config.interval_s
+            stale = sum(ops.at(self._records.published_at, end) < learned_at for end in (a, b))
+            added_ms, least_ms, rtt_ms = (
+                added_ms * stale / 2,
+                0,
+                ops.where(hit, predicted_ms + 0 * rtt_ms, rtt_ms),
+            )
+        rtt_ms, margin = rtt_ms + added_ms, self._tuning.reported_share
+        low_ms = -ops.larger(-low_ms - least_ms * (1 - margin), -rtt_ms)
+        high_ms = ops.larger(high_ms + most_ms * (1 + margin), rtt_ms)
+        source = ops.where(hit & (source == MEASURED), PREDICTED, source)
+        return (rank, source, rtt_ms, low_ms, high_ms, age_s), predicted_ms + added_ms
+
+    def _jitter_ms(self, a: End, b: End, rtt_ms: Each) -> Each:
+        """That of the path's own samples, or else what is usual for its ends."""
+        ops = self._ops
+        own_ms = ops.at(self._paths.jitter_ms, a * (b == SELF) + b * (a == SELF))  # NaN in its own row
+        usual_ms = self._quality.jitter_ms(a, b, rtt_ms, ops)
+        return ops.where(a == b, 0.0, ops.where(own_ms >= 0, own_ms, usual_ms)) + 0 * rtt_ms
 
     def _reported(self, reporter: End, other: End, report: Each, now: float) -> Ranked:
         at, numbers = self._ops.at, self._records.numbers
@@ -123,6 +169,11 @@ class Estimator:
 
 def _rank(kind: int, age_s: Each) -> Each:
     return kind + 1 / (2 + abs(age_s))
+
+
+def _cut(age_s: float) -> Ranked:
+    """It ranks as an own measurement, so that a later one disproves it."""
+    return _rank(_OWN, age_s), UNREACHABLE, _NAN, _NAN, _NAN, age_s
 
 
 def _same_host() -> Ranked:

@@ -108,7 +108,8 @@ class Groups:
         low_ms = high_ms = rtt_ms = quantile(found.rtt_ms) + blank
         if interval:
             low_ms, high_ms = quantile(found.low_ms, 0.05) + blank, quantile(found.high_ms, 0.95) + blank
-        return Answer(rtt_ms, source, quantile(found.predicted_ms), low_ms, high_ms, quantile(found.age_s))
+        rest = (quantile(column) for column in (found.age_s, found.loss, found.jitter_ms))
+        return Answer(rtt_ms, source, quantile(found.predicted_ms), low_ms, high_ms, *rest)
 
     def typical_pair(self, a: int, b: int, now: float) -> tuple[int, int]:
         """The rows of the pair with the median RTT, which is one without an RTT if most are."""
@@ -149,11 +150,13 @@ def nearest(view: View, origin: Group, rows: Rows, limit: int, now: float) -> tu
     """Those of the rows outside the group that are nearest to it, with their answers."""
     rows = np.setdiff1d(rows, origin.rows)
     scouts = sample(view, origin.rows, SCOUTS).tolist()
-    rough_ms = np.sort([view.distances(row, rows, now, interval=False).rtt_ms for row in scouts], axis=0)
+    rough_ms = np.sort(
+        [view.cost_ms(view.distances(row, rows, now, interval=False)) for row in scouts], axis=0
+    )
     rows = rows[smallest(rough_ms[(len(scouts) - 1) // 2], limit + view.config.tuning.runners_up)]
     table = Groups(view, [origin, *(of_host(view, row) for row in rows.tolist())])
     found = table.distances(0, np.arange(len(rows)) + 1, now)
-    best = smallest(found.rtt_ms, limit)
+    best = smallest(view.cost_ms(found), limit)
     return rows[best], Answer(*(column[best] for column in found))
 
 

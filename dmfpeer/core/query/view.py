@@ -18,8 +18,8 @@ from dmfpeer.core.query.naming import Misplaced, name_sites
 from dmfpeer.core.query.notes import NoteIndex
 from dmfpeer.core.query.sites import Site, site_tree
 from dmfpeer.core.query.status import Status
-from dmfpeer.core.query.tags import Tags, Unknown, hint
-from dmfpeer.core.records.ends import Many, One
+from dmfpeer.core.query.tags import Unknown, hint
+from dmfpeer.core.records.ends import Each, Many, One
 from dmfpeer.model.sites import Labels
 from dmfpeer.model.vectors import Floats
 
@@ -48,7 +48,8 @@ class View:
         self.config = parts.context.config
         self.status = Status(parts)
         self.generation = 0  # rises at each tick, and when a member or a cut changes
-        self.tags = Tags(parts.members)
+        self.tags = parts.tags
+        self._ledger, self._quality = parts.ledger, parts.quality
         self._context, self._members, self._records = parts.context, parts.members, parts.records
         self._notes = NoteIndex(parts.members, parts.records)
         self.distance = Estimator(One, parts, self._notes).estimate
@@ -94,7 +95,7 @@ class View:
 
     def incidents(self) -> list[Listed]:
         """Newest first."""
-        return []
+        return self._ledger.listed()
 
     def site(self, name: str) -> Site:
         known = self.sites().by_name
@@ -119,14 +120,20 @@ class View:
         found = self._estimate_many(a, b, now, interval)
         return found._replace(source=found.source.astype(np.int8))
 
+    def cost_ms(self, found: Answer) -> Each:
+        """The RTT, plus what waiting for lost packets adds on average. Ordinary loss counts for nothing."""
+        tuning = self.config.tuning
+        excess = np.fmax(found.loss - 2 * self._quality.typical_loss - tuning.tolerated_loss, 0)
+        return found.rtt_ms + tuning.loss_cost_ms * excess
+
     def nearest(self, a: int, limit: int, tags: Mapping[str, str], now: float) -> tuple[Rows, Answer]:
-        """The live members that `a` is known or predicted to reach, nearest first, with their answers."""
+        """The live members that `a` is known or predicted to reach, cheapest first, with their answers."""
         rows = self.select(tags)
         rows = rows[rows != a]
         if len(rows) > limit + MANY_ROWS:
-            rows = rows[smallest(self.distances(a, rows, now, interval=False).rtt_ms, limit)]
+            rows = rows[smallest(self.cost_ms(self.distances(a, rows, now, interval=False)), limit)]
         found = self.distances(a, rows, now)
-        best = smallest(found.rtt_ms, limit)
+        best = smallest(self.cost_ms(found), limit)
         return rows[best], Answer(*(column[best] for column in found))
 
     def expire(self) -> None:

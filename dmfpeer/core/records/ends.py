@@ -27,6 +27,7 @@ _NO_LABEL = np.uint32(2**32 - 1)
 class One:
     at: Callable[..., Each] = staticmethod(np.ndarray.item)
     larger: Callable[[Each, Each], Each] = staticmethod(max)
+    larger_known: Callable[[Each, Each], Each] = staticmethod(lambda a, b: a if a > b or b != b else b)
     where: Callable[..., Each] = staticmethod(lambda holds, then, otherwise: then if holds else otherwise)
 
     @staticmethod
@@ -62,6 +63,7 @@ class One:
 
 class Many(One):
     larger = staticmethod(np.maximum)
+    larger_known = staticmethod(np.fmax)
     where = staticmethod(np.where)
 
     @staticmethod

@@ -24,6 +24,7 @@ class Records(Table):
     traits = column([0] * (layout.NEAREST + 1), np.float32)
     published_at = column(NEVER, np.float64)
     steady_since = column(NEVER, np.float64)  # measurements of the host from before this are void
+    quality = column([np.nan] * 3, np.float32)
     located = column(False, np.bool_)  # the record came with a position
     packed_position = column([0] * positions.POSITION.itemsize, np.uint8)
     # A member's sites, innermost first; 0 for unused. This peer's own are its latest, like its vectors.
@@ -113,6 +114,9 @@ class Records(Table):
         located.view("<u2")[:, 0] = np.arange(len(rows))
         notes = [self.notes[row] for row in rows if row in self.notes]
         return batch.tobytes(), notes, located.compress(self.located.take(rows), axis=0).tobytes()
+
+    def export_quality(self, rows: list[int]) -> bytes:
+        return self.quality.take(rows, axis=0).astype("<f2").tobytes()
 
     def use_positions(self, rows: Rows, located: layout.Batch) -> None:
         self.sites[rows], self.in_sites[rows] = located["sites"], located["in_sites"]

@@ -1,0 +1,250 @@
+"""Looking into one bad path: whether it is really bad, and how far the fault reaches around its far end.
+
+The far end is the anchor. Probes go to it alone until chance is unlikely, and then to a panel of hosts
+that tell apart the groups that it is in.
+"""
+
+from collections import deque
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import NamedTuple
+
+import numpy as np
+from msgspec.structs import replace
+
+from dmfpeer.core.columns import SELF, Mask, Rows
+from dmfpeer.core.context import Context
+from dmfpeer.core.incidents.extents import EVERYONE, OUTSIDE, Extents, Suspect
+from dmfpeer.core.incidents.incident import Fault, Sighting
+from dmfpeer.core.incidents.past import Past
+from dmfpeer.core.members.cards import SUSPECT
+from dmfpeer.core.members.suspicion import Suspicion
+from dmfpeer.core.members.table import Members
+from dmfpeer.model import blame
+from dmfpeer.model.quantile import quantile
+from dmfpeer.model.vectors import Floats
+
+ANCHOR = 0  # its place in the panel
+CUT = Fault("cut")
+_LOSSES, _TOTAL = blame.LOSSES[:-1], blame.LOSSES[-1:]
+
+
+class End(Enum):
+    CHANCE = auto()  # nothing is wrong
+    UNEXPLAINED = auto()  # something is, but no group fits it
+
+
+class Finding(NamedTuple):
+    fault: Fault
+    group: Suspect
+    witness: int  # the row of a host to which the path is clearly bad
+
+
+@dataclass(frozen=True)
+class Tools:
+    context: Context
+    members: Members
+    suspicion: Suspicion
+    extents: Extents
+    past: Past
+
+
+class Case:
+    def __init__(self, tools: Tools, anchor: int, fault: Fault, since: float, asked: Sighting | None = None):
+        self.anchor, self.fault, self.since, self.asked = anchor, fault, since, asked
+        self.patience = 1.0  # the share of the usual probes that one loss is worth
+        self._tools, self._tuning = tools, tools.context.config.tuning
+        self._suspects: list[Suspect] = []
+        self._groups, self._turns = np.ones((1, 1), np.bool_), np.zeros(1, np.intp)
+        self._opened = tools.context.tick
+        self._seat(np.array([anchor]))
+
+    @property
+    def probes_full_size(self) -> bool:
+        return self.fault.full_size
+
+    @property
+    def losses(self) -> int:
+        return int(self._lost.sum())
+
+    def take(self, row: int, rtt_ms: float | None) -> None:
+        if (place := self._places.get(row)) is not None:
+            self._done[place] += 1
+            self._lost[place] += rtt_ms is None
+            self._least_ms[place] = min(self._least_ms[place], rtt_ms or np.inf)
+
+    def inherit(self, other: "Case") -> None:
+        """Count the probes of another case of loss, which has run while the same fault was there."""
+        self._widen(other._rows)
+        for row, theirs in other._places.items():
+            if (place := self._places.get(row)) is not None:
+                self._sent[place] = self._done[place] = other._done[theirs]
+                self._lost[place] = other._lost[theirs]
+
+    def advance(self, room: int) -> list[int] | Finding | End:
+        """The rows to probe now, at most `room`, or else the outcome."""
+        if self._tools.context.tick - self._opened > self._tuning.case_ticks(self.fault.family == "loss"):
+            return End.UNEXPLAINED
+        self._settle_kind()
+        step = self._check_anchor() or self._weigh()
+        if not isinstance(step, list):
+            return step
+        chosen: list[int] = []
+        while step and len(chosen) < room:  # in turn, one from each set: the least probed
+            wanted, most = step[len(chosen) % len(step)]
+            place = int(
+                np.where(wanted & (self._sent < most), self._sent + self._turns / 64, np.inf).argmin()
+            )
+            if wanted[place] and self._sent[place] < most:
+                self._sent[place] += 1
+                chosen.append(self._rows.item(place))
+            else:
+                step = [each for each in step if each[0] is not wanted]
+        return chosen
+
+    def _settle_kind(self) -> None:
+        """A loss is a cut for as long as the anchor has answered nothing."""
+        if self.fault.family in ("loss", "cut") and not self.asked and self._done[ANCHOR]:
+            silent = self._lost[ANCHOR] == self._done[ANCHOR] >= self._tuning.anchor_probes
+            self.fault = CUT if silent else Fault("loss")
+
+    def _check_anchor(self) -> list[tuple[Mask, float]] | End | None:
+        """Sets of hosts to probe, each up to a count; or None if the anchor's path may well be bad."""
+        tuning, only = self._tuning, self._rows == self.anchor
+        done, lost = self._done.item(ANCHOR), self._lost.item(ANCHOR)
+        if self.fault.family == "loss":
+            if self.asked or self._suspects or self._lost[ANCHOR] > 1:
+                return None
+            # One loss earns some probes, and a second one more.
+            earned = self.patience * tuning.probes_a_loss / self._usual.loss.item(ANCHOR) * (1 + 3 * lost)
+            earned = max(earned, tuning.anchor_probes)
+            return End.CHANCE if done >= earned else [(only, earned if done else tuning.anchor_probes)]
+        if self.fault.kind == "slow":
+            excess_ms = self._least_ms.item(ANCHOR) - self._usual.rtt_ms.item(ANCHOR)
+            alarm_ms = tuning.alarm_ms(self._usual.rtt_ms.item(ANCHOR))
+            if not excess_ms > (alarm_ms / 2 if self.asked else alarm_ms):
+                return End.CHANCE
+            if done - lost < tuning.anchor_probes:  # over some ticks, to outlast a burst
+                return [(only, done + 1)]
+            self.fault = replace(self.fault, delay_ms=excess_ms)
+        elif done > lost:
+            return End.CHANCE
+        elif done < tuning.anchor_probes and not self.asked:
+            return [(only, tuning.anchor_probes)]
+        return None
+
+    def _weigh(self) -> list[tuple[Mask, float]] | Finding | End:
+        tuning, lossy = self._tuning, self.fault.family == "loss"
+        if not self._suspects:
+            self._widen(self._rows)
+        evidence = self._evidence()
+        priors = np.array([suspect.prior for suspect in self._suspects])
+        ranking = blame.rank_groups(self._groups, priors, evidence, tuning)
+        inside = self._groups[ranking.group]
+        if lossy:
+            wanted = [(apart, np.inf) for apart in ranking.unsettled[: tuning.rivals_at_once]]
+            if ranking.certainty < tuning.certain:
+                wanted.append((inside, np.inf))
+            if ranking.certainty < (-tuning.blame_margin if self.asked else 0):
+                return End.CHANCE
+        else:
+            # Some hosts of every kind are tried, since a group that merely fits best may still not fit.
+            wanted = [
+                (self._turns < tuning.panel_hosts / 2, 1),
+                (self._rows == self.anchor, tuning.anchor_probes),
+            ]
+            wanted += [(apart, 2) for apart in ranking.unsettled]
+            wanted.append((self._misfits(inside, evidence[0]), 2))
+            wanted = [(hosts, most) for hosts, most in wanted if (self._done[hosts] < most).any()]
+        if wanted:
+            return wanted
+        if np.count_nonzero(self._misfits(inside, evidence[ranking.size])) > 1:
+            return End.UNEXPLAINED
+        return self._finding(self._suspects[ranking.group], inside & (self._done > 0), evidence[ranking.size])
+
+    def _evidence(self) -> Floats:
+        usual, tuning = self._usual, self._tuning
+        if self.fault.kind == "slow":
+            excess_ms = self._least_ms - usual.rtt_ms
+            return blame.delay_evidence(excess_ms, usual.noise_ms, self.fault.delay_ms, tuning)[None]
+        losses = _LOSSES if self.fault.family == "loss" else _TOTAL
+        plain = blame.loss_evidence(self._done, self._lost, usual.loss, losses)
+        evidence = blame.guarded(plain, self._done, self._lost, usual.loss, tuning)
+        evidence[:, ANCHOR] = plain[:, ANCHOR]
+        return evidence
+
+    def _misfits(self, inside: Mask, evidence: Floats) -> Mask:
+        """The hosts that are well though they are in the group, or ill though they are not."""
+        clear = self._tuning.path_evidence * 0.75
+        ill = evidence > clear
+        if self.fault.kind == "slow":
+            excess_ms = np.where(self._done > self._lost, self._least_ms - self._usual.rtt_ms, 0)
+            ill = excess_ms > np.maximum(4 * self._usual.noise_ms, self.fault.delay_ms / 4)
+        return np.where(inside, evidence < -clear, ill)
+
+    def _finding(self, group: Suspect, tried: Mask, evidence: Floats) -> Finding:
+        usual, fault = self._usual, self.fault
+        bad = tried & (evidence > min(evidence[tried].max(), self._tuning.path_evidence) / 2)
+        bad[ANCHOR] = True
+        if fault.kind == "slow":
+            sharp = bad & (usual.noise_ms <= 2 * usual.noise_ms[bad].min())
+            fault = replace(fault, delay_ms=max(quantile((self._least_ms - usual.rtt_ms)[sharp], 0.4), 0))
+        elif fault.family == "loss":
+            excess = (self._lost - self._done * usual.loss)[tried].sum() / self._done[tried].sum()
+            fault = replace(fault, loss=float(np.clip(excess, _LOSSES[0] / 2, _TOTAL[0])))
+        elif fault.full_size:
+            fault = replace(fault, loss=1.0)
+        before_ms = usual.rtt_ms.item(ANCHOR)
+        # Where all paths are bad, the witness must be far enough away to stand outside the fault.
+        witness = ANCHOR if group.extent else np.where(bad, usual.rtt_ms, -1).argmax()
+        fault = replace(fault, before_ms=before_ms if before_ms > 0 else None)
+        return Finding(fault, group, self._rows.item(witness))
+
+    def _widen(self, first: Rows) -> None:
+        """Seat a few hosts of each kind, where a kind is the hosts that are in just the same groups."""
+        tools, tuning = self._tools, self._tuning
+        suspects = tools.extents.suspects(self.anchor)
+        rows = np.flatnonzero(tools.members.callable & (tools.members.state <= SUSPECT))
+        rows = np.append(self.anchor, rows[(rows != self.anchor) & (rows != SELF)])
+        usual = tools.past.expected(rows)
+        fit = np.ones(len(rows), np.bool_)
+        for incident, hit in usual.faults:  # another known fault would hide this one, or pass for it
+            if incident.fault.family in ("cut", self.fault.family):
+                fit &= hit == hit[ANCHOR]
+        rng = np.random.default_rng(tools.context.rng.getrandbits(64))
+        order = rng.random(len(rows)) - np.isin(rows, first)
+        if self.fault.kind == "slow":
+            fit &= blame.visible(self.fault.delay_ms, usual.noise_ms, tuning)
+            order += 4 * usual.noise_ms / self.fault.delay_ms
+        fit[ANCHOR], order[ANCHOR] = True, -np.inf
+        rows = rows[fit][order[fit].argsort()]
+        groups = np.array([suspect.members[rows] for suspect in suspects])
+        seated: dict[bytes, deque[int]] = {}
+        turns = np.empty(len(rows), np.intp)
+        for place, kind in enumerate(np.packbits(groups, axis=0).T.copy()):
+            alike = seated.setdefault(kind.tobytes(), deque())
+            turns[place] = len(alike)
+            alike.append(place)
+        kept = turns < tuning.panel_hosts
+        self._seat(rows[kept])
+        # Of groups that the panel cannot tell apart, the first with the best prior stands for all.
+        distinct: dict[bytes, Suspect] = {}
+        for suspect in suspects:
+            both_everyone = self.asked and not self.asked.extent and suspect.prior == EVERYONE
+            suspect = suspect._replace(prior=OUTSIDE) if both_everyone else suspect
+            key = suspect.members[self._rows].tobytes()
+            if key not in distinct or suspect.prior > distinct[key].prior:
+                distinct[key] = suspect
+        self._suspects, self._turns = list(distinct.values()), turns[kept]
+        self._groups = np.array([suspect.members[self._rows] for suspect in self._suspects])
+
+    def _seat(self, rows: Rows) -> None:
+        """The anchor keeps what has been seen of it."""
+        counts = np.zeros((4, len(rows)))
+        counts[-1] = np.inf
+        if len(self._groups) and hasattr(self, "_counts"):
+            counts[:, ANCHOR] = self._counts[:, ANCHOR]
+        self._counts: Floats = counts
+        self._sent, self._done, self._lost, self._least_ms = counts
+        self._rows, self._usual = rows, self._tools.past.expected(rows)
+        self._places = {row: place for place, row in enumerate(rows.tolist())}

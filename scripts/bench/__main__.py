@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 BENCHMARKS = (
-    *("accuracy", "fleets", "decisions", "filter", "scenarios", "fit", "interfaces"),
+    *("accuracy", "fleets", "incidents", "decisions", "filter", "scenarios", "fit", "interfaces"),
     *("ping", "faults", "alerts", "soak", "rivals"),
 )
 

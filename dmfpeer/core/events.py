@@ -84,6 +84,10 @@ class LedgerChanged(Event, frozen=True):
     news: bool
 
 
+class Missed(Event, frozen=True):
+    """Another member has written that it cannot reach this peer, and waits for a sign of life."""
+
+
 class IncidentChanged(Event, frozen=True):
     """An incident has opened, has another extent, or has closed."""
 

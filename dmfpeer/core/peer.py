@@ -186,6 +186,9 @@ class Peer:
                 parts.learner.hurry()
                 parts.publisher.hurry()
                 self.view.expire()
+            case events.Missed():
+                parts.learner.hurry()
+                parts.publisher.hurry()
             case events.NoteChanged(row):
                 parts.targets.note_changed(row)
                 self.view.note_changed(row)

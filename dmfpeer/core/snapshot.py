@@ -11,7 +11,7 @@ from dmfpeer.core.incidents.incident import Incident, Time
 from dmfpeer.core.members.cards import ALIVE, SUSPECT, Card, Counter32, member_id
 from dmfpeer.core.parts import Parts
 from dmfpeer.core.paths.table import OUTGOING
-from dmfpeer.core.records import layout, positions
+from dmfpeer.core.records import layout, positions, quality
 from dmfpeer.core.wire import Age, Note, Rtt, check_contents
 from dmfpeer.model.vectors import MODEL_ID
 
@@ -109,7 +109,7 @@ def _checked(data: object, name: str) -> tuple[Saved, layout.Batch]:
         raise ValueError(str(error)) from None
     check_contents(saved.model, saved.cards + saved.lost, saved.records, saved.notes, saved.positions)
     if saved.model == MODEL_ID:
-        layout.check_quality(saved.quality, saved.records)
+        quality.check(saved.quality, saved.records)
     for incident, _ in saved.incidents:
         incident.check()
     if member_id(saved.name) != member_id(name):

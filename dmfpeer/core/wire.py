@@ -11,7 +11,7 @@ import msgspec
 from dmfpeer.core import limits
 from dmfpeer.core.incidents.incident import Incident, Letter, Sighting
 from dmfpeer.core.members.cards import Card, Counter32, check_host, check_name, check_targets
-from dmfpeer.core.records import layout, positions
+from dmfpeer.core.records import layout, positions, quality
 from dmfpeer.model.vectors import MODEL_ID
 
 WIRE_VERSION = 1
@@ -145,7 +145,7 @@ def decode(body: bytes) -> Message:
         check_host(message.you.host)
         check_contents(message.model, message.cards, message.records, message.notes, message.positions)
         if message.model == MODEL_ID:
-            layout.check_quality(message.quality, message.records)
+            quality.check(message.quality, message.records)
         for incident in message.incidents:
             incident.check()
         for letter in message.letters:

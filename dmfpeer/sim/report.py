@@ -1,9 +1,12 @@
 """A run's settings, cost and scores, for programs and for people."""
 
 from dataclasses import asdict, dataclass
+from typing import Any
 
+import msgspec
 import numpy as np
 
+from dmfpeer.core.incidents.listing import Listed
 from dmfpeer.datasets.origin import Origin
 from dmfpeer.sim.algorithm import Observed, Outcome
 from dmfpeer.sim.bands import band_label, bands_table, percent
@@ -54,6 +57,7 @@ class Report:
     bytes_per_host_tick: float
     scores: Scores
     observer: Observer
+    incidents: list[dict[str, Any]]  # as the observer lists them, with times in ticks
 
 
 def report_on(simulation: Simulation, outcome: Outcome, observer: int, observed: Observed) -> Report:
@@ -84,7 +88,13 @@ def report_on(simulation: Simulation, outcome: Outcome, observer: int, observed:
             interval_coverage=interval_coverage(links.truth_ms, observed, pairs),
             bands=answer_bands(links.truth_ms, observed, pairs),
         ),
+        incidents=[_in_ticks(incident) for incident in simulation.incidents(observer)],
     )
+
+
+def _in_ticks(incident: Listed) -> dict[str, Any]:
+    fields = msgspec.structs.asdict(incident)
+    return fields | {key: fields[key] and int(fields[key]) for key in ("started", "noticed", "ended")}
 
 
 def as_text(report: Report) -> str:
@@ -132,6 +142,12 @@ def as_text(report: Report) -> str:
     down = "" if observer.running else ", though it is down (--observer picks another)"
     lines += ["", f"Every pair as {printable(observer.host)} answers it{down}:"]
     lines.append(bands_table(map(asdict, observer.bands)))
+    if report.incidents:
+        lines += ["", f"Incidents, as {printable(observer.host)} lists them:"]
+    for incident in reversed(report.incidents):
+        ended = "" if incident["ended"] is None else f", closed at {incident['ended']}"
+        times = f"since tick {incident['started']}, named at {incident['noticed']}{ended}"
+        lines.append(f"  {printable(incident['summary'])}; {times}")
 
     lines += [
         "",

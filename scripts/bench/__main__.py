@@ -6,7 +6,10 @@ import os
 import sys
 from pathlib import Path
 
-BENCHMARKS = "accuracy fleets incidents decisions filter scenarios fit interfaces ping faults soak rivals".split()  # noqa: SIM905
+BENCHMARKS = [
+    "accuracy", "fleets", "incidents", "decisions", "filter", "scenarios", "fit", "interfaces", "ping",
+    "faults", "soak", "rivals",
+]  # fmt: skip
 
 if len(sys.argv) < 2 or sys.argv[1] not in BENCHMARKS:
     print(__doc__, end="\n\n")

@@ -118,7 +118,8 @@ class Bench:
 
     def names_it(self, incident, trial):
         """A host that is cut off from everyone cannot be told from one that is down."""
-        if incident.kind != ("down" if (trial.kind, trial.extent) == ("cut", "host") else trial.fault.kind):
+        alone = trial.kind == "cut" and len(trial.fault.hosts) == 1 and not trial.fault.others
+        if incident.kind != ("down" if alone else trial.fault.kind):
             return False
         reported = Fault(0, "cut", incident.hosts, incident.others).affected(self.names)
         return (reported & trial.pairs).sum() >= OVERLAP * (reported | trial.pairs).sum()

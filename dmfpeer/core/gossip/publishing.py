@@ -90,7 +90,7 @@ class Publisher:
         own_id, peers = members.ids.item(SELF), members.short_ids[reports]
         record = layout.pack(own_id, self.version, peers, numbers, fit.learned)
         records.store(np.array([SELF]), record, [note] if note else [], now, positions.pack(self._position))
-        records.quality[SELF] = self._quality.own()
+        records.use_quality(SELF, self._quality.own())
         self._published, self._published_tick = records.vectors[SELF].copy(), self._context.tick
         self._has_news = False
 

@@ -18,7 +18,7 @@ from dmfpeer.core.gossip.digests import Comparison, Digests
 from dmfpeer.core.gossip.rumors import Rumors
 from dmfpeer.core.members.cards import SUSPECT, Card
 from dmfpeer.core.members.table import Members
-from dmfpeer.core.records import layout, positions
+from dmfpeer.core.records import layout, positions, quality
 from dmfpeer.core.records.table import Records
 from dmfpeer.core.wire import Digest, Message, Note
 
@@ -109,7 +109,7 @@ class Spreading:
         return Owed(cards, rows, more)
 
     def merge(
-        self, packed: bytes, notes: list[Note], now: float, located: bytes = b"", quality: bytes = b""
+        self, packed: bytes, notes: list[Note], now: float, located: bytes = b"", qualities: bytes = b""
     ) -> int:
         """Keep the sound records that are newer than those held. Returns any version of this peer's own."""
         row_of, held = self._members.row_of, self._records.version
@@ -124,7 +124,7 @@ class Spreading:
         places = list(newer.values())
         batch = np.frombuffer(packed, layout.RECORD).take(places)
         beside = positions.beside(located, len(packed) // RECORD_BYTES).take(places)
-        usual = layout.quality_beside(quality, len(packed) // RECORD_BYTES).take(places, axis=0)
+        usual = quality.beside(qualities, len(packed) // RECORD_BYTES).take(places, axis=0)
         sound, own_version = layout.sound(batch), 0
         if SELF in newer or not sound.all():
             self._context.rejected["bad_record"] += int((~sound).sum())
@@ -134,7 +134,7 @@ class Spreading:
         moved = int(np.count_nonzero((beside["sites"] != self._records.sites.take(rows, axis=0)).any(axis=1)))
         self._moved_share += (moved - len(rows) * self._moved_share) / (len(rows) + limits.MAX_COMPARED)
         self._records.store(rows, batch, notes, now, beside)
-        self._records.quality[rows] = usual
+        self._records.use_quality(rows, usual)
         urgent = rows.compress(batch["numbers"][:, layout.URGENT] > 0)
         for row in urgent[: self._tuning.news_bytes // RECORD_BYTES].tolist():
             self._record_news.add(row, self._tuning.urgent_rides)

@@ -13,6 +13,7 @@ from dmfpeer.core.incidents.effects import Effects
 from dmfpeer.core.incidents.incident import REPAIRED, Fault, Incident
 from dmfpeer.core.incidents.ledger import Ledger
 from dmfpeer.core.members.cards import ALIVE, DEAD, LEFT, SUSPECT, member_id
+from dmfpeer.core.records.ends import Many
 
 
 class Deaths:
@@ -39,8 +40,7 @@ class Deaths:
             self._unreported, self._back = {}, {}
             return
         due = tick - self._turn_ticks()
-        dead = [row for row in self._doubted_at if self._members.state.item(row) == DEAD]
-        self._unreported = {row: self._unreported.get(row, tick) for row in dead if not self._explained(row)}
+        self._unreported = {row: self._unreported.get(row, tick) for row in self._unexplained()}
         self._back = {each.id: self._back.get(each.id, tick) for each in downs if self._is_over(each)}
         for incident in downs:
             if self._back.get(incident.id, tick) <= due:
@@ -48,17 +48,17 @@ class Deaths:
         if min(self._unreported.values(), default=tick) <= due:
             self._report(downs)
 
-    def _explained(self, row: int) -> bool:
-        """By an incident that lies on the path to it, or that did until just now."""
-        if self._effects.own("cut", row):
-            return True
-        ended = self._context.ago(self._tuning.hold_ticks)
-        recent = (
-            entry.incident
-            for entry in self._ledger.entries.values()
-            if (entry.incident.ended or -math.inf) > ended
-        )
-        return any(incident.fault.kind == "cut" and not incident.others for incident in recent)
+    def _unexplained(self) -> list[int]:
+        """The dead that no incident accounts for. After a cut, all get some time to be heard of again."""
+        rows = np.flatnonzero(self._members.state == DEAD)
+        for incident, hit in self._effects.on(SELF, rows, Many) if len(rows) else ():
+            rows = np.where(hit & (incident.fault.family == "cut"), SELF, rows)
+        dead: list[int] = rows[rows != SELF].tolist()
+        recently = self._context.ago(self._tuning.hold_ticks)
+        for entry in self._ledger.entries.values() if dead else ():
+            if entry.incident.fault.kind == "cut" and (entry.incident.ended or -math.inf) > recently:
+                return []
+        return dead
 
     def _is_over(self, incident: Incident) -> bool:
         """Nearly all are back. Any that are not then get an incident of their own."""

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from dmfpeer.core import limits
 from dmfpeer.core.columns import SELF, Mask
+from dmfpeer.core.events import Missed
 from dmfpeer.core.incidents.case import Case, End, Finding, Tools
 from dmfpeer.core.incidents.effects import Effects
 from dmfpeer.core.incidents.incident import Fault, Sighting
@@ -77,6 +78,8 @@ class Inquiry:
         members = self._members
         if members.is_self(letter.to):
             self._letters.append((letter, self._context.now - letter.age_s))
+            if letter.fault.kind == "cut":
+                self._context.emit(Missed())
         elif (row := members.row_of.get(member_id(letter.to))) and members.callable[row]:
             self._post.send(row, letter)
 
@@ -190,7 +193,11 @@ class Inquiry:
         """Whether an incident may still come of the letter."""
         case, (fault, group, _), tick = sent
         waited, spread = self._context.tick - tick, self._tuning.spread_ticks(self._members.live)
-        if fault.kind == "cut" and waited > spread and (extent := group.extent or group.spared):
+        if (
+            fault.kind == "cut"
+            and waited > spread + self._tuning.checks
+            and (extent := group.extent or group.spared)
+        ):
             heard_at = self._records.published_at[: len(group.members)][group.members].max()
             state = self._members.state[case.anchor]
             if self._explanations(case.anchor, fault) or heard_at > case.since or state == LEFT:

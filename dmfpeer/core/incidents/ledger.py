@@ -75,7 +75,7 @@ class Ledger:
             hosts, others = others, hosts
         number, stamp = context.rng.getrandbits(32), context.now + context.config.epoch_s
         found = Incident(number, stamp, fault, hosts, others, within, started, context.now)
-        same = [each for each in self.lasting if self._same_fault(found, each)]
+        same = [each for each in self.lasting if each.ended is None and self._same_fault(found, each)]
         if same and self._pairs(found, found) * self._tuning.same_share > self._pairs(same[0], same[0]):
             self.revise(same[0], fault=fault, hosts=hosts, others=others, within=within)
         elif not same and not self._one_path_too_many(found):
@@ -96,8 +96,11 @@ class Ledger:
         if (entry and incident.precedence <= entry.incident.precedence) or self._expired(incident):
             return False
         held = [each.incident for each in self.entries.values() if each is not entry]
-        twins = [each for each in held if self._same_fault(incident, each)]
-        if not entry and any(twin.seniority < incident.seniority for twin in twins):
+        twins = [each for each in held if _overlap(incident, each) and self._same_fault(incident, each)]
+        if any(twin.seniority < incident.seniority for twin in twins):
+            if entry:
+                self._drop([incident])
+                self._context.emit(LedgerChanged(incident.id, news=False))
             return False
         old = entry.incident if entry else None
         entry = self.entries[incident.id] = entry or Entry(incident)
@@ -110,11 +113,9 @@ class Ledger:
             self._unlisted.add(entry)
         elif entry.noticed is not None and (moved or (old.ended is None) != (incident.ended is None)):
             self._announce(entry, noticed=moved)
-        excess = len(self.entries) - limits.MAX_INCIDENTS
-        oldest = sorted([*held, incident], key=lambda each: (each.phase <= NORMAL, each.seniority))
-        self._drop(
-            [twin for twin in twins if twin.seniority > incident.seniority] or oldest[: max(excess, 0)]
-        )
+        if not twins and len(self.entries) > limits.MAX_INCIDENTS:
+            twins = [min(incident, *held, key=lambda each: (each.phase <= NORMAL, each.seniority))]
+        self._drop(twins)
         self._context.emit(LedgerChanged(incident.id, news))
         return incident.id in self.entries
 
@@ -134,10 +135,7 @@ class Ledger:
     def _same_fault(self, one: Incident, other: Incident) -> bool:
         """They lie on the same pairs; or one lies within the other, and is much like it."""
         a, b, tuning = one.fault, other.fault, self._tuning
-        last_opened = max(one.opened, other.opened)
-        if a.family != b.family or any(
-            each.ended and each.ended <= last_opened for each in (one, other) if each.phase != NORMAL
-        ):
+        if a.family != b.family:
             return False
         shared, sizes = self._pairs(one, other), (self._pairs(one, one), self._pairs(other, other))
         if shared > tuning.same_share * max(sizes) or (one.hosts, one.others) == (other.hosts, other.others):
@@ -201,6 +199,13 @@ class Ledger:
         self.lasting = sorted(lasting, key=lambda each: each.seniority)[: limits.MAX_LASTING_INCIDENTS]
         for name in ("by_fingerprint", "checksum"):
             self.__dict__.pop(name, None)
+
+
+def _overlap(one: Incident, other: Incident) -> bool:
+    """In time."""
+    return (one.ended is None or one.ended > other.opened) and (
+        other.ended is None or other.ended > one.opened
+    )
 
 
 def _listed(entry: Entry) -> Listed:

@@ -9,7 +9,8 @@ from dmfpeer.core.columns import SELF, Rows
 from dmfpeer.core.context import Context
 from dmfpeer.core.incidents.effects import Effects
 from dmfpeer.core.records.ends import Each, End, One
-from dmfpeer.core.records.layout import LOSS, NEAREST
+from dmfpeer.core.records.layout import NEAREST
+from dmfpeer.core.records.quality import LOSS, Packed, pack
 from dmfpeer.core.records.table import Records
 from dmfpeer.model.quantile import quantile
 from dmfpeer.model.vectors import Floats
@@ -26,11 +27,10 @@ class Quality:
         self._near_ms = self._far_ms = self._far_rtt_ms = 0.0
         self._near_samples = self._far_samples = 0
 
-    def own(self) -> Floats:
-        """The columns of `Records.quality`."""
+    def own(self) -> Packed:
         share = self._far_ms / (self._far_rtt_ms or 1)
         known = 1 if self._near_samples + self._far_samples else np.nan
-        return np.array([self._loss, known * self._near_ms, known * min(max(share, 0), 1)])
+        return pack(np.array([self._loss, known * self._near_ms, known * share]))
 
     def own_jitter_ms(self, rtt_ms: float) -> float:
         return self._near_ms + max(self._far_ms, 0) / (self._far_rtt_ms or 1) * rtt_ms
@@ -58,26 +58,24 @@ class Quality:
 
     def tick(self) -> None:
         if self._context.tick % self._tuning.housekeeping_ticks == 0:
-            losses = self._records.quality[:, LOSS]
+            losses = self._records.usual[:, LOSS]
             if len(losses := losses[losses >= 0].astype(np.float64)):  # a few lossy hosts count for little
                 most = 3 * quantile(losses, 0.5) + self._tuning.tolerated_loss
                 self.typical_loss = float(np.minimum(losses, most).mean())
 
     def background(self, rows: Rows) -> Floats:
         """The loss that is no news on these paths. A host's own figure is too rough, unless it is high."""
-        ends = np.fmax(self._records.quality[rows, LOSS].astype(np.float64), self._loss)
+        ends = np.fmax(self._records.usual[rows, LOSS].astype(np.float64), self._loss)
         usual = max(self.typical_loss, self._tuning.least_loss)
         return np.where(ends > usual + 4 * self._tuning.tolerated_loss, ends, usual)
 
     def loss(self, a: End, b: End, ops: type[One]) -> Each:
         """That of the worse end."""
-        return ops.larger_known(
-            ops.at(self._records.quality, a, LOSS), ops.at(self._records.quality, b, LOSS)
-        )
+        return ops.larger_known(ops.at(self._records.usual, a, LOSS), ops.at(self._records.usual, b, LOSS))
 
     def jitter_ms(self, a: End, b: End, rtt_ms: Each, ops: type[One]) -> Each:
-        _, near_a, share_a = ops.cells(self._records.quality, a)
-        _, near_b, share_b = ops.cells(self._records.quality, b)
+        _, near_a, share_a = ops.cells(self._records.usual, a)
+        _, near_b, share_b = ops.cells(self._records.usual, b)
         return ops.larger_known(near_a + share_a * rtt_ms, near_b + share_b * rtt_ms)
 
     def _end_spell(self) -> None:

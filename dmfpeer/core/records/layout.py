@@ -27,10 +27,6 @@ REPORT_RTT, REPORT_AGE = 8, 8 + REPORTS
 TYPICAL, SPREAD, DEVIATION, WIDTH, NEAREST = range(5)
 TRAITS = slice(FIRST_TRAIT, REPORT_RTT + 1)
 
-# Beside each record travel its member's usual loss, and its jitter as a time plus a share of the RTT.
-LOSS, NEAR_JITTER, JITTER_SHARE = range(3)
-_MOST_QUALITY = np.array([1, limits.MAX_RTT_MS, 1], np.float16)
-
 RECORD = np.dtype(
     [
         ("id", "<u8"),
@@ -88,24 +84,6 @@ def sound(records: Batch) -> NDArray[np.bool_]:
     if np.count_nonzero(beyond):
         valid &= ~beyond.any(axis=1)
     return valid
-
-
-def quality_beside(packed: bytes, records: int) -> NDArray[np.float16]:
-    """NaN stands for unknown, as all of it is for the records that an older peer passes on."""
-    return (
-        np.frombuffer(packed, "<f2").reshape(-1, 3) if packed else np.full((records, 3), np.nan, np.float16)
-    )
-
-
-def check_quality(packed: bytes, records: bytes) -> None:
-    """Raises ValueError."""
-    if packed:
-        quality = quality_beside(packed, 0).astype(np.float32)
-        if (
-            len(quality) * RECORD.itemsize != len(records)
-            or ((quality < 0) | (quality > _MOST_QUALITY)).any()
-        ):
-            raise ValueError("a loss or a jitter is out of range")
 
 
 def unpack_vectors(records: Batch, scale: NDArray[np.float32]) -> Vectors:

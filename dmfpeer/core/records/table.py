@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from dmfpeer.core.columns import NEVER, SELF, Mask, Rows, Table, column
 from dmfpeer.core.context import Context
 from dmfpeer.core.events import NoteChanged
-from dmfpeer.core.records import layout, positions
+from dmfpeer.core.records import layout, positions, quality
 from dmfpeer.core.records.ends import Each, End, Many, One
 from dmfpeer.core.wire import Note
 from dmfpeer.model.position import MAX_BLOCKS, Position
@@ -24,7 +24,8 @@ class Records(Table):
     traits = column([0] * (layout.NEAREST + 1), np.float32)
     published_at = column(NEVER, np.float64)
     steady_since = column(NEVER, np.float64)  # measurements of the host from before this are void
-    quality = column([np.nan] * 3, np.float32)
+    packed_quality = column([0] * 3, np.uint8)
+    usual = column([np.nan] * 3, np.float32)  # the same, as numbers
     located = column(False, np.bool_)  # the record came with a position
     packed_position = column([0] * positions.POSITION.itemsize, np.uint8)
     # A member's sites, innermost first; 0 for unused. This peer's own are its latest, like its vectors.
@@ -116,7 +117,10 @@ class Records(Table):
         return batch.tobytes(), notes, located.compress(self.located.take(rows), axis=0).tobytes()
 
     def export_quality(self, rows: list[int]) -> bytes:
-        return self.quality.take(rows, axis=0).astype("<f2").tobytes()
+        return self.packed_quality.take(rows, axis=0).tobytes()
+
+    def use_quality(self, rows: Rows | int, packed: quality.Packed) -> None:
+        self.packed_quality[rows], self.usual[rows] = packed, quality.unpack(packed)
 
     def use_positions(self, rows: Rows, located: layout.Batch) -> None:
         self.sites[rows], self.in_sites[rows] = located["sites"], located["in_sites"]

@@ -23,6 +23,7 @@ groups:
           )
 
       # The culprit and the figures may be revised. They are looked up, since a new label would be a new alert.
+      # A loss of 1 that is no cut is an MTU black hole.
       - alert: DmfpeerIncident
         expr: max by (job, id, kind) (dmfpeer:incident)
         for: 1m
@@ -36,9 +37,10 @@ groups:
             : {{ .Value | printf "%.4g" }}{{ end }}
             {{- range printf "quantile(0.5, dmfpeer_incident_rtt_seconds{%s, when='after'}) * 1000" $it | query }}
             to {{ .Value | printf "%.4g" }} ms{{ end }}
-            {{- else if eq $labels.kind "loss" }} loses packets
-            {{- range printf "quantile(0.5, dmfpeer_incident_loss_ratio{%s})" $it | query -}}
-            : {{ .Value | humanizePercentage }} of round trips{{ end }}
+            {{- else if eq $labels.kind "loss" }} loses
+            {{ range printf "quantile(0.5, dmfpeer_incident_loss_ratio{%s})" $it | query -}}
+            {{ if lt .Value 1.0 }}{{ .Value | humanizePercentage }} of round trips{{ else }}full-size packets{{ end }}
+            {{- else }}packets{{ end }}
             {{- else }} is {{ $labels.kind }}{{ end }}
 
       # With no target, no other rule has anything to judge.

@@ -115,7 +115,7 @@ tests:
       - {series: 'dmfpeer_incident_rtt_seconds{job="dmfpeer", instance="a", id="s1", when="after"}', values: 0.12x4 0.128x4}
       - {series: 'dmfpeer_incident{job="dmfpeer", instance="a", id="l1", kind="loss", where="db-1"}', values: _x11 1x5}
       - {series: 'dmfpeer_incident{job="dmfpeer", instance="b", id="l1", kind="loss", where="db-1"}', values: _x11 1x5}
-      - {series: 'dmfpeer_incident_loss_ratio{job="dmfpeer", instance="a", id="l1"}', values: _x11 0.08x5}
+      - {series: 'dmfpeer_incident_loss_ratio{job="dmfpeer", instance="a", id="l1"}', values: _x11 0.08x3 1x1}
       - {series: 'dmfpeer_incident{job="dmfpeer", instance="c", id="x1", kind="cut", where="c to a"}', values: 1x30}
     alert_rule_test:
       - alertname: DmfpeerIncident
@@ -133,7 +133,12 @@ tests:
         eval_time: 13m
         exp_alerts:
           - exp_labels: {severity: warning, job: dmfpeer, id: l1, kind: loss}
-            exp_annotations: {summary: "db-1 loses packets: 8% of round trips"}
+            exp_annotations: {summary: "db-1 loses 8% of round trips"}
+      - alertname: DmfpeerIncident
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: dmfpeer, id: l1, kind: loss}
+            exp_annotations: {summary: db-1 loses full-size packets}
 
   - name: a partition has one alert, though most of the scraped peers are cut off, and an older alert goes on
     interval: 1m

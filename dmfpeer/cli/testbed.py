@@ -202,8 +202,6 @@ def start(
             if not keep:
                 raise
             say(f"No report: {error}")
-        if demo:
-            session.demo.run(tick_s, watched=keep)
         if keep:
             prefix = "docker compose exec testbed " if containers else ""
             say("\nStill running; Ctrl-C ends it. In another terminal, try:")
@@ -211,6 +209,9 @@ def start(
             for action in (f"slow {links.names[1]} --by 100", "report"):
                 say(f"  {prefix}dmfpeer testbed {action}{'' if name == 'default' else f' --name {name}'}")
             say(f"  {prefix}dmfpeer incidents --follow{'' if api == DEFAULT_API else f' --api {api}'}")
+        if demo:
+            session.demo.run(tick_s, watched=keep)
+        if keep:
             session.idle()
 
 

@@ -2,8 +2,10 @@
 
 import logging
 
+from dmfpeer.core import limits
 from dmfpeer.core.events import Event, IncidentChanged
 from dmfpeer.core.query.view import View
+from dmfpeer.recent import Recent
 
 log = logging.getLogger(__name__)
 
@@ -13,14 +15,15 @@ _BURST = {"burst_lines": 100}
 
 class IncidentLog:
     def __init__(self, view: View) -> None:
-        self._open = {incident.id for incident in view.incidents() if incident.state == "open"}
+        self._open: Recent[str, None] = Recent(limits.MAX_INCIDENTS)
+        self._open.update((incident.id, None) for incident in view.incidents() if incident.state == "open")
 
     def take(self, events: list[Event]) -> None:
         for incident in (event.incident for event in events if isinstance(event, IncidentChanged)):
             if incident.state == "closed":
                 level, change = logging.INFO, "closed"
-                self._open.discard(incident.id)
+                self._open.pop(incident.id, None)
             else:
                 level, change = logging.WARNING, "revised" if incident.id in self._open else "opened"
-                self._open.add(incident.id)
+                self._open[incident.id] = None
             log.log(level, "incident %s %s: %s", incident.id, change, incident.summary, extra=_BURST)

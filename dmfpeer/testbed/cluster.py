@@ -78,8 +78,10 @@ class Cluster:
         self.processes[host] = network.spawn(host, command)
 
     def tags(self, host: int) -> dict[str, str]:
-        given = self._tags.get(self.network.links.labels[host], {})
-        return {"site": re.sub(r"-[0-9]+$", "", self.names[host])} | given
+        """`site` comes last: of tags that are the same hosts, an incident is named by the first."""
+        tags = dict(self._tags.get(self.network.links.labels[host], {}))
+        tags.setdefault("site", re.sub(r"-[0-9]+$", "", self.names[host]))
+        return tags
 
     def note_fault(self, kind: str, hosts: Sequence[int], others: Sequence[int] | None = None) -> Injected:
         """Remember a fault that begins now, so that a report can say whether it was named."""

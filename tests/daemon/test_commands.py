@@ -17,7 +17,7 @@ from tests.daemon.harness import DMFPEER, clean_environment, command
     ("arguments", "words", "key"),
     [
         (["rtt", "bee"], ["FROM", "Bee", " ms", "measured"], "rtt_ms"),
-        (["rtt", "c", "a"], ["90% INTERVAL"], "low_ms"),
+        (["rtt", "c", "a"], ["90% INTERVAL", "LOSS", "JITTER"], "low_ms"),
         (["nearest", "--tag", "zone=1"], ["Bee", "role=db"], "peers"),
         (["place", "a,bee", "c", "--objective=max"], ["MAX RTT", "Bee"], "candidates"),
         (["detour", "c"], ["a to c, direct:"], "relays"),
@@ -77,7 +77,7 @@ def test_the_shell_completes_host_names(trio):
 
 
 def test_queries_import_nothing_heavy():
-    code = "import sys, dmfpeer.cli.queries, dmfpeer.cli.run; print(*sys.modules)"
+    code = "import sys, dmfpeer.cli.incidents, dmfpeer.cli.run; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"numpy", "aiohttp", "msgspec"} & set(loaded)
 

@@ -60,6 +60,7 @@ def test_the_page_follows_a_mesh_through_joins_a_cut_and_deaths(page, namespace,
     a = mesh.start("a").wait_up()
     page.goto(f"http://{a.api}/")
     expect(page.locator("#map-message")).to_contain_text("No other host")
+    expect(page.locator("#health")).to_have_text("Not known")
 
     markup = mesh.start(MARKUP, f"--tag={MARKUP_TAG}", join=a)
     odd = mesh.start(ODD, f"--tag={MARKUP_TAG}", join=a)
@@ -67,6 +68,7 @@ def test_the_page_follows_a_mesh_through_joins_a_cut_and_deaths(page, namespace,
     wait_measured(a, markup, odd, c)
     expect(page.locator("#members")).to_have_text("4")
     expect(page.locator("#pairs-note")).to_have_text("6 measured")
+    expect(page.locator("#health")).to_have_text("Healthy")
 
     # Names stay text in links, in the address and in queries.
     page.locator("#nearest").get_by_text(MARKUP).click()
@@ -75,7 +77,7 @@ def test_the_page_follows_a_mesh_through_joins_a_cut_and_deaths(page, namespace,
     expect(page.locator("#nearest-title")).to_have_text(f"Nearest to {ODD}")
     page.reload()
     expect(page.locator("#from")).to_have_value(ODD.upper())
-    expect(page.locator("#answer")).to_contain_text(re.compile(r"\d ms\s*measured\s*90% interval"))
+    expect(page.locator("#answer")).to_contain_text(re.compile(r"\d ms\s*measured\s*90% interval.*Loss \d"))
     look_up(page, "", "<b>nobody</b>")
     expect(page.locator("#answer")).to_contain_text("no member or target is called '<b>nobody</b>'")
     set_tag(page, MARKUP_TAG)
@@ -95,6 +97,10 @@ def test_the_page_follows_a_mesh_through_joins_a_cut_and_deaths(page, namespace,
     until(lambda: page.evaluate(COUNT_PIXELS, "unreachable") > 10_000)
 
     expect(page.locator("#down")).to_contain_text(MARKUP)
+    expect(page.locator("#incidents .open", has_text=f"{MARKUP} is down")).to_contain_text("since")
+    expect(page.locator("#health")).to_contain_text("open incident")
+    expect(page.locator("#bars .open i").first).to_be_visible()
+    assert page.locator("body img").count() == 1
     a.stop()
     expect(page.locator("#offline")).to_be_visible()
     a.start()
@@ -111,7 +117,7 @@ def test_a_thousand_peers_open_as_sites_and_can_be_zoomed_picked_and_filtered(pa
             until(lambda: sum(peer["predicted_ms"] is not None for peer in daemon.ask("peers")) == 1000)
             page.goto(f"http://{daemon.api}/")
             expect(page.locator("#sites a")).to_have_text([f"region=r{region}" for region in range(12)])
-            expect(page.locator("#slow")).to_contain_text(re.compile("Excess|No measurement"))
+            expect(page.locator("#accuracy")).to_contain_text(re.compile("Median error|Not scored"))
             page.mouse.click(*point_on_map(page, 0.02, 0.16))  # the first name
             expect(page.locator("#pairs")).to_have_text("3")
             page.mouse.click(*point_on_map(page, 0.9, 0.3))

@@ -56,6 +56,8 @@ def test_prometheus_finds_every_peer_and_answers_every_query_of_the_dashboard(tm
                 return {series["metric"]["instance"] for series in found}
 
             until(lambda: instances() == set(NAMES))
+            daemons.pop().stop(signal.SIGKILL)
+            until(lambda: summaries(ask) == [f"{NAMES[-1]} is down"])
             check_dashboard(ask)
             check_rules(ask)
         promtool("check", "metrics", stdin=daemons[0].http("/metrics")[2])
@@ -115,6 +117,12 @@ def firing(ask):
     return {(labels["alertname"], labels.get("instance")) for labels in alerts}
 
 
+def summaries(ask):
+    return [
+        alert["annotations"]["summary"] for alert in ask("alerts")["alerts"] if alert["state"] == "firing"
+    ]
+
+
 def check_dashboard(ask):
     """Fill in the variables as Grafana does on opening, and wait for a number from each query."""
     values = {"__rate_interval": "1m"}
@@ -126,6 +134,8 @@ def check_dashboard(ask):
             values[variable["name"]] = variable.get("allValue", choices[0])
 
     queries = [Template(t["expr"]).substitute(values) for p in DASHBOARD["panels"] for t in p["targets"]]
+    # Accuracy is shown only for a large cluster.
+    queries = [re.sub(r">= [35]0\b", ">= 0", query) for query in queries]
     assert len(queries) >= len(DASHBOARD["panels"]) > 0
 
     def unanswered():
@@ -156,7 +166,7 @@ def prometheus(folder, address, daemon_api, hasty=False):
     """On the shipped files, with this daemon's address and shorter intervals. `hasty` alerts in seconds."""
     config = (DEPLOY / "prometheus/prometheus.yml").read_text()
     (folder / "prometheus.yml").write_text(config.replace("127.0.0.1:7471", daemon_api).replace("15s", "1s"))
-    rules = (DEPLOY / "prometheus/alerts.yml").read_text()
+    rules = (DEPLOY / "prometheus/alerts.yml").read_text().replace("for: 1m", "for: 1s")
     (folder / "alerts.yml").write_text(re.sub(r"\b[25]m\b", "2s", rules) if hasty else rules)
 
     def ask(route, **parameters):

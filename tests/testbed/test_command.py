@@ -84,7 +84,9 @@ def test_a_mesh_learns_the_network_and_follows_its_faults():
         assert testbed.run("heal") == "heal: 10 pairs changed\n"
         testbed.run("restart", "iad-2")
         assert testbed.settles()
-        assert testbed.report()["all_pairs"]["pairs"] == 15
+        report = testbed.report()
+        assert report["all_pairs"]["pairs"] == 15
+        assert [fault["kind"] for fault in report["faults"]] == ["slow", "cut", "kill", "loss", "partition"]
 
         assert "no host is named 'paris'" in testbed.run("kill", "paris", status=2)
         assert "already running" in testbed.run("start", status=1)
@@ -123,6 +125,25 @@ def test_a_matrix_file_sets_the_delays_and_ctrl_c_ends_every_daemon(tmp_path):
         assert not Path(hosts[0]["log"]).exists()
 
 
+@needs_namespaces
+def test_the_demo_injects_a_fault_and_shows_it_named():
+    options = [
+        "--demo",
+        "--peers=6",
+        "--interval=0.1",
+        "--duration=10",
+        "--port=0",
+        "--name",
+        uuid.uuid4().hex,
+    ]
+    done = subprocess.run([*TESTBED, *options], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "Incidents, as fra-1 lists them" in done.stdout
+    assert re.search(r"open +region=iad to region=syd is slower: \d+ to \d+ ms, since", done.stderr), (
+        done.stderr
+    )
+
+
 def test_on_loopback_real_daemons_answer_and_nothing_is_scored():
     with Running("--peers=3", "--network=loopback") as testbed:
         assert eventually(lambda: all(pair["rtt_ms"] for pair in testbed.report()["pairs"]), 60, 1)
@@ -139,6 +160,7 @@ def test_on_loopback_real_daemons_answer_and_nothing_is_scored():
         (["missing.csv"], 2, "missing.csv"),
         (["--peers=1"], 2, "--peers"),
         (["--jitter=nan"], 2, "not a number"),
+        (["--demo"], 1, "--demo slows links"),
         (["--interval=1e-9"], 1, "fra-1 did not start: .*interval"),
         (["--port={taken}"], 1, "pass another --port"),
     ],

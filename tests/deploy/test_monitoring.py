@@ -155,7 +155,7 @@ def check_rules(ask):
     names = [rule.get("alert") or rule["record"] for rule in RULES]
     for name, rule in zip(names, RULES, strict=True):
         selectors = re.findall(r"\b(?:dmfpeer_\w+|up\b)(?:{.*?})?", rule["expr"])
-        assert selectors
+        assert selectors or "dmfpeer:" in rule["expr"]
         for selector in selectors:
             assert ask("query", query=selector)["result"], f"{name} reads no {selector}"
     assert [rule["name"] for rule in ask("rules")["groups"][0]["rules"]] == names

@@ -3,7 +3,7 @@
 from collections import Counter
 
 PROBE_METHODS = ("icmp", "udp")
-PROBE_RESULTS = ("ok", "timeout", "error", "discarded")
+PROBE_RESULTS = ("ok", "timeout", "refused", "error", "discarded")
 EXCHANGE_RESULTS = ("ok", "timeout", "error", "refused", "invalid")
 MESSAGE_REFUSALS = ("key", "malformed", "version", "replay", "too_large", "stranger")
 CLIENT_REFUSALS = ("slow", "connections", "host")

@@ -107,8 +107,9 @@ class Node:
             (self._zones.detach(ip), port) for host, port in self.settings.join for ip in addresses[host]
         )
         orders = self._peer.tick(clock.now())
-        for probe in orders.probes:
-            self._supervisor.spawn("probe", self._probe(probe))
+        for turn, probe in enumerate(orders.probes):
+            delay_s = self.settings.interval_s * turn / len(orders.probes)
+            self._supervisor.spawn("probe", self._probe(probe, delay_s))
         for call in orders.calls:
             self._supervisor.spawn("exchange", self._client.exchange(call))
         self.metrics.take(orders.events)
@@ -191,15 +192,17 @@ class Node:
             self._advertised = min(addresses, key=_preference)
             self._peer.set_host(self._zones.detach(self._advertised))
 
-    async def _probe(self, probe: Probe) -> None:
+    async def _probe(self, probe: Probe, delay_s: float) -> None:
+        await asyncio.sleep(delay_s)
         if probe.target:
-            outcome, proven = await self._prober.measure_target(probe.name), True
+            reading = await self._prober.measure_target(probe)
         else:
             address = Address(self._zones.attach(probe.host), probe.port)
-            outcome, proven = await self._prober.measure_member(probe.name, address)
-            self._failed_probes = 0 if outcome.result == "ok" else self._failed_probes + 1
-        if outcome.result != "discarded":
-            self._peer.probed(probe, outcome.rtt_ms, clock.now(), proven)
+            reading = await self._prober.measure_member(probe, address)
+            if reading and not (probe.follow_up or probe.full_size):
+                self._failed_probes = 0 if reading.rtt_ms else self._failed_probes + 1
+        if reading:
+            self._peer.probed(probe, reading.rtt_ms, clock.now(), reading.proven, reading.retried)
 
     def _save_if_due(self) -> None:
         if self._was_alone != self.view.status.alone:

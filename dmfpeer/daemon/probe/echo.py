@@ -2,12 +2,17 @@
 
     packet = MAC (16 bytes) | version (1) | kind (1) | nanoseconds held (4) | token (8)
 
-Request and reply have one size, so the echo amplifies nothing. The MAC also covers the name of the peer
-that is probed. The responder says how long it held the packet, and that time is taken off the RTT.
+A reply is never larger than its request, so the echo amplifies nothing. The MAC also covers the name of the
+peer that is probed. The responder says how long it held the packet, and that time is taken off the RTT.
+
+A padded request fills the route's MTU, and gets the usual small reply. It goes only to a peer whose replies
+say that it takes one: to older peers it is malformed, while they take any kind but 0 as a reply.
 """
 
 import asyncio
+import contextlib
 import hmac
+import secrets
 import socket
 import struct
 import time
@@ -15,28 +20,35 @@ from collections.abc import Callable
 
 from dmfpeer.daemon.address import Address, family_of, mapped, socket_address, unzoned
 from dmfpeer.daemon.counters import Counters
+from dmfpeer.daemon.probe.ports import SourcePorts, fill_route
 from dmfpeer.daemon.probe.timing import (
     MAX_CLOCK_STEP_NS,
     TOKEN_BYTES,
     Ancillary,
+    Flight,
     Outcome,
     Packet,
     Stopwatch,
     clock_offset_ns,
 )
+from dmfpeer.daemon.sockets import local_address
 from dmfpeer.daemon.transport.keys import Key, Keyring
+from dmfpeer.recent import Recent
 
 ECHO_VERSION = 1
-_REQUEST, _REPLY = 0, 1
+# Peers remembered. A forgotten one gets no padded request until it has answered a plain one.
+MAX_PEERS = 1024
+_REQUEST, _REPLY_TAKES_PADDING, _PADDED_REQUEST = 0, 2, 3  # 1 is the reply of an older peer
 _MAC_BYTES = 16
 _FIELDS = struct.Struct(f"!BBI{TOKEN_BYTES}s")
 PACKET_BYTES = _MAC_BYTES + _FIELDS.size
 _HELD_UNKNOWN = 0xFFFFFFFF
 _IP_PKTINFO = 8  # Python 3.11 lacks the constant
+_MSG_PROBE = 0x10  # look the route up, and send nothing
 
 
 class Echo:
-    """Both ends of the echo, on the peer port's UDP socket."""
+    """Both ends of the echo, on the peer port's UDP socket and from new source ports."""
 
     def __init__(
         self,
@@ -54,6 +66,9 @@ class Echo:
         self._stopwatch = stopwatch
         self._rejected = counters.rejected
         self._clock_offset_ns = clock_offset_ns()
+        self._takes_padding: Recent[str, bool] = Recent(MAX_PEERS)
+        listening = local_address(sock)
+        self._ports = SourcePorts(stopwatch, "" if listening.wildcard else listening.host, self._receive)
         if sock.family == socket.AF_INET6:
             sock.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_RECVPKTINFO, 1)
         else:
@@ -61,11 +76,12 @@ class Echo:
         stopwatch.watch(sock, self._receive)
 
     def ping(self, name: str, address: Address) -> asyncio.Future[Outcome]:
-        def send(token: bytes) -> int:
-            if self._sock.family == socket.AF_INET and family_of(address.host) != socket.AF_INET:
-                raise OSError("--listen is an IPv4 address")
+        """From the peer port."""
+
+        def send(flight: Flight) -> int:
+            self._check_family(address)
             host = mapped(address.host) if self._sock.family == socket.AF_INET6 else address.host
-            packet = _pack(self._keyring.keys[0], name, _REQUEST, 0, token)
+            packet = _pack(self._keyring.keys[0], name, _REQUEST, 0, flight.token)
             destination = socket_address(host, address.port)
             sent_ns = time.time_ns()
             self._sock.sendto(packet, destination)
@@ -73,16 +89,45 @@ class Echo:
 
         return self._stopwatch.launch("udp", unzoned(address.host), name, send)
 
+    def ping_afresh(self, name: str, address: Address, *, full_size: bool = False) -> asyncio.Future[Outcome]:
+        """From a new source port."""
+
+        def send(flight: Flight) -> int:
+            self._check_family(address)
+            sock = self._ports.lend(address, flight)
+            packet = _pack(
+                self._keyring.keys[0], name, _PADDED_REQUEST if full_size else _REQUEST, 0, flight.token
+            )
+            if full_size:  # random, so that no tunnel can compress it
+                packet += (
+                    secrets.token_bytes(max(0, fill_route(sock) - PACKET_BYTES - TOKEN_BYTES)) + flight.token
+                )
+            sent_ns = time.time_ns()
+            sock.send(packet)
+            return sent_ns
+
+        return self._stopwatch.launch("udp", unzoned(address.host), name, send)
+
+    def takes_padding(self, name: str) -> bool:
+        return self._takes_padding.get(name, False)
+
+    def _check_family(self, address: Address) -> None:
+        if self._sock.family == socket.AF_INET and family_of(address.host) != socket.AF_INET:
+            raise OSError("--listen is an IPv4 address")
+
     def _receive(self, packet: Packet) -> None:
-        if len(packet.data) != PACKET_BYTES:
+        if len(packet.data) < PACKET_BYTES:
             self._rejected["malformed"] += 1
             return
         version, kind, held_ns, token = _FIELDS.unpack_from(packet.data, _MAC_BYTES)
-        if version != ECHO_VERSION:
+        if len(packet.data) > PACKET_BYTES and kind != _PADDED_REQUEST:
+            self._rejected["malformed"] += 1
+        elif version != ECHO_VERSION:
             self._rejected["version"] += 1
-        elif kind == _REQUEST:
+        elif kind in (_REQUEST, _PADDED_REQUEST):
             self._answer(packet, token)
         elif (flight := self._stopwatch.flight_of("udp", packet)) and self._signer(packet, flight.name):
+            self._takes_padding[flight.name] = kind == _REPLY_TAKES_PADDING
             self._stopwatch.land(flight, packet, None if held_ns == _HELD_UNKNOWN else held_ns)
 
     def _answer(self, packet: Packet, token: bytes) -> None:
@@ -95,17 +140,25 @@ class Echo:
         offset_ns, previous_ns = clock_offset_ns(), self._clock_offset_ns
         self._clock_offset_ns = offset_ns
         source = _reply_source(packet.ancillary)
+        # What follows the reading of the clock counts as RTT. After a dry run, that is no more than a ping's
+        # reply takes. A sandbox, which gives no stamps, may not know the flag.
+        if packet.clock == "kernel":
+            with contextlib.suppress(OSError):
+                self._sock.sendmsg([b""], source, _MSG_PROBE, packet.source)
         held_ns = time.time_ns() - packet.stamp_ns
         if abs(offset_ns - previous_ns) > MAX_CLOCK_STEP_NS or not 0 <= held_ns < _HELD_UNKNOWN:
             held_ns = _HELD_UNKNOWN
         try:
-            self._sock.sendmsg([_pack(key, self._name, _REPLY, held_ns, token)], source, 0, packet.source)
+            self._sock.sendmsg(
+                [_pack(key, self._name, _REPLY_TAKES_PADDING, held_ns, token)], source, 0, packet.source
+            )
         except OSError:
             return  # to the prober this is one lost packet
 
     def _signer(self, packet: Packet, name: str) -> Key | None:
+        mac, fields = packet.data[:_MAC_BYTES], packet.data[_MAC_BYTES:PACKET_BYTES]
         for key in self._keyring.keys:
-            if hmac.compare_digest(packet.data[:_MAC_BYTES], _mac(key, name, packet.data[_MAC_BYTES:])):
+            if hmac.compare_digest(mac, _mac(key, name, fields)):
                 return key
         self._rejected["key"] += 1
         return None

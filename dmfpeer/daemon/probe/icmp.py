@@ -12,7 +12,7 @@ import icmplib
 
 from dmfpeer.core.orders import PROBE_TIMEOUT_S
 from dmfpeer.daemon.address import family_of, unzoned
-from dmfpeer.daemon.probe.timing import Outcome, Packet, Stopwatch
+from dmfpeer.daemon.probe.timing import Flight, Outcome, Packet, Stopwatch
 
 # A socket that loses a probe is replaced, since a firewall may have turned against its echo id. This is
 # the least age for that, which keeps a lossy path from churning sockets.
@@ -67,9 +67,11 @@ class Pinger:
     def ping(self, host: str) -> asyncio.Future[Outcome]:
         channel = self._channels[family_of(host)]
 
-        def send(token: bytes) -> int:
+        def send(flight: Flight) -> int:
             # The host as bytes spares the daemon the IDNA codec and its tables.
-            request = icmplib.ICMPRequest(host.encode(), channel.echo_id, next(self._sequence), payload=token)
+            request = icmplib.ICMPRequest(
+                host.encode(), channel.echo_id, next(self._sequence), payload=flight.token
+            )
             try:
                 channel.icmp.send(request)
             except icmplib.SocketBroadcastError:  # icmplib's name for any EPERM or EACCES

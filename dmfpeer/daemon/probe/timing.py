@@ -8,6 +8,7 @@ wall-clock, so each round trip is checked against the monotonic clock.
 
 import asyncio
 import contextlib
+import errno
 import logging
 import secrets
 import select
@@ -29,7 +30,12 @@ _SO_TIMESTAMPNS = 35
 _SO_TIMESTAMPING = 37
 _STAMP_SENDS = 1 << 8 | 1 << 4  # SOF_TIMESTAMPING_TX_SCHED | SOF_TIMESTAMPING_SOFTWARE
 _TIMESPEC = struct.Struct("@ll")
-_READ_BYTES = 512
+# More than any jumbo frame. Filling loopback's 65,536 would prove nothing, and crowd the receiver's buffer.
+MAX_PACKET_BYTES = 16_384
+_READ_BYTES = MAX_PACKET_BYTES + 512  # a send stamp comes with the packet's headers
+_ANCILLARY_BYTES = 512
+# Errors that say nothing of a path's health: no descriptor to spare, and path-MTU discovery at work.
+_BLAMELESS = (errno.EMFILE, errno.ENFILE, errno.EMSGSIZE)
 # Packets read from one socket before the loop gets a turn, so that a flood cannot starve the rest.
 _READ_BATCH = 32
 
@@ -53,8 +59,12 @@ class Packet(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    result: Literal["ok", "timeout", "error", "discarded"]
+    result: Literal["ok", "timeout", "refused", "error", "discarded"]
     rtt_ms: float | None = None
+
+
+# What "port unreachable" and "too big" make of a probe.
+_ICMP_RESULTS = {errno.ECONNREFUSED: Outcome("refused"), errno.EMSGSIZE: Outcome("discarded")}
 
 
 def clock_offset_ns() -> int:
@@ -81,6 +91,12 @@ class Flight:
     stamped: bool = False
 
 
+class _Watched(NamedTuple):
+    sock: socket.socket
+    receive: Callable[[Packet], None]
+    flight: Flight | None  # the only one on a connected socket, which its errors are about
+
+
 class Stopwatch:
     """Reads the probe sockets and matches replies to flights. Each flight ends exactly once."""
 
@@ -89,18 +105,20 @@ class Stopwatch:
         self._counters = counters
         self._loop = asyncio.get_running_loop()
         self._flights: dict[bytes, Flight] = {}
-        self._sockets: dict[int, tuple[socket.socket, Callable[[Packet], None]]] = {}
+        self._sockets: dict[int, _Watched] = {}
         # A send stamp makes a socket poll as failed, which uvloop takes as final. Behind an epoll
         # descriptor of our own it is just something to read.
         self._epoll = select.epoll()
         self._loop.add_reader(self._epoll.fileno(), self._poll)
 
-    def watch(self, sock: socket.socket, receive: Callable[[Packet], None]) -> None:
+    def watch(
+        self, sock: socket.socket, receive: Callable[[Packet], None], flight: Flight | None = None
+    ) -> None:
         sock.setblocking(False)
         with contextlib.suppress(OSError):  # sandboxed kernels lack these
             sock.setsockopt(socket.SOL_SOCKET, _SO_TIMESTAMPNS, 1)
             sock.setsockopt(socket.SOL_SOCKET, _SO_TIMESTAMPING, _STAMP_SENDS)
-        self._sockets[sock.fileno()] = (sock, receive)
+        self._sockets[sock.fileno()] = _Watched(sock, receive, flight)
         self._epoll.register(sock, select.EPOLLIN)
 
     def release(self, sock: socket.socket) -> None:
@@ -109,26 +127,27 @@ class Stopwatch:
         sock.close()
 
     def close(self) -> None:
-        for sock, _ in list(self._sockets.values()):
-            self.release(sock)
+        for watched in list(self._sockets.values()):
+            self.release(watched.sock)
         for flight in self._flights.values():
             flight.deadline.cancel()
         self._loop.remove_reader(self._epoll.fileno())
         self._epoll.close()
 
     def launch(
-        self, method: str, host: str, name: str, send: Callable[[bytes], int]
+        self, method: str, host: str, name: str, send: Callable[[Flight], int]
     ) -> asyncio.Future[Outcome]:
-        """`send` puts a token on the wire and returns the wall time just before; it may raise OSError."""
+        """`send` puts the token on the wire and returns the wall time just before; it may raise OSError."""
         token = secrets.token_bytes(TOKEN_BYTES)
         deadline = self._loop.call_later(PROBE_TIMEOUT_S, self._expire, token)
         flight = Flight(method, host, name, token, self._loop.create_future(), deadline, clock_offset_ns())
         self._flights[token] = flight
         try:
-            flight.sent_ns = send(token)
+            flight.sent_ns = send(flight)
         except OSError as error:
-            log.warning("cannot send a probe (%s) to %s: %s", method, host, error)
-            self._end(flight, Outcome("error"))
+            if error.errno != errno.EMSGSIZE:
+                log.warning("cannot send a probe (%s) to %s: %s", method, host, error)
+            self._end(flight, Outcome("discarded" if error.errno in _BLAMELESS else "error"))
         return flight.outcome
 
     def flight_of(self, method: str, packet: Packet) -> Flight | None:
@@ -160,30 +179,35 @@ class Stopwatch:
 
     def _poll(self) -> None:
         for descriptor, events in self._epoll.poll(0):
-            sock, receive = self._sockets[descriptor]
+            watched = self._sockets[descriptor]
             if events & select.EPOLLERR:
-                for packet in _read(sock, socket.MSG_ERRQUEUE):
+                for packet in self._read(watched, socket.MSG_ERRQUEUE):
                     # Bridges and tunnels stamp the packet again; the first stamp is the start.
                     flight = self._flights.get(packet.data[-TOKEN_BYTES:])
                     if flight and not flight.stamped and packet.clock == "kernel":
                         flight.sent_ns, flight.stamped = packet.stamp_ns, True
-            for packet in _read(sock, 0):
-                receive(packet)
+            for packet in self._read(watched, 0):
+                watched.receive(packet)
+
+    def _read(self, watched: _Watched, flags: int) -> list[Packet]:
+        packets = []
+        for _ in range(_READ_BATCH):
+            try:
+                data, ancillary, _flags, source = watched.sock.recvmsg(_READ_BYTES, _ANCILLARY_BYTES, flags)
+            except OSError as error:
+                # Otherwise nothing more, or an ICMP error that the probe's timeout will stand for.
+                result = _ICMP_RESULTS.get(error.errno or 0)
+                if result and watched.flight and watched.flight.token in self._flights:
+                    self._end(watched.flight, result)
+                break
+            packets.append(_stamped(data, ancillary, source))
+        return packets
 
 
-def _read(sock: socket.socket, flags: int) -> list[Packet]:
-    packets = []
-    for _ in range(_READ_BATCH):
-        try:
-            data, ancillary, _flags, source = sock.recvmsg(_READ_BYTES, _READ_BYTES, flags)
-        except OSError:  # nothing more, or an ICMP error that the probe's timeout will stand for
-            break
-        packet = Packet(
-            data, unmapped(source[0]) if source else "", source, time.time_ns(), ancillary, "user"
-        )
-        for level, kind, value in ancillary:
-            if (level, kind) == (socket.SOL_SOCKET, _SO_TIMESTAMPNS):
-                seconds, nanoseconds = _TIMESPEC.unpack(value)
-                packet = packet._replace(stamp_ns=seconds * 1_000_000_000 + nanoseconds, clock="kernel")
-        packets.append(packet)
-    return packets
+def _stamped(data: bytes, ancillary: Ancillary, source: tuple[str, int]) -> Packet:
+    host = unmapped(source[0]) if source else ""
+    for level, kind, value in ancillary:
+        if (level, kind) == (socket.SOL_SOCKET, _SO_TIMESTAMPNS):
+            seconds, nanoseconds = _TIMESPEC.unpack(value)
+            return Packet(data, host, source, seconds * 1_000_000_000 + nanoseconds, ancillary, "kernel")
+    return Packet(data, host, source, time.time_ns(), ancillary, "user")

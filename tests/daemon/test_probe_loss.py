@@ -13,7 +13,7 @@ from dmfpeer.core.orders import Orders, Probe
 from dmfpeer.daemon.address import Address
 from dmfpeer.daemon.counters import Counters
 from dmfpeer.daemon.node import Node
-from dmfpeer.daemon.probe import echo, member, ports, timing
+from dmfpeer.daemon.probe import echo, member, methods, ports, timing
 from dmfpeer.daemon.probe.icmp import Pinger
 from dmfpeer.daemon.probe.prober import Prober
 from dmfpeer.daemon.sockets import bind
@@ -169,10 +169,10 @@ def test_a_filtered_method_is_no_loss(run, namespace, rules):
         assert set(await pair.probes(20)) == set(await pair.probes(5, follow_up=True)) == {"ok"}
 
     async def first_follow_ups(pair):
-        verdicts = await pair.probes(12, follow_up=True)
-        assert "lost" not in verdicts
-        assert "ok" in verdicts
-        assert pair.packets == 12
+        assert set(await pair.probes(3, follow_up=True)) == {"ok"}
+        before = pair.counters.probes["udp", "ok"] + pair.counters.probes["icmp", "ok"]
+        assert verdict(await pair.probe(follow_up=True)) == "ok"
+        assert pair.counters.probes["udp", "ok"] + pair.counters.probes["icmp", "ok"] == before + 1
 
     run(first_routine)
     run(first_follow_ups)
@@ -183,14 +183,17 @@ def test_a_cut_is_lost_also_to_a_member_never_probed(run, namespace, action):
     namespace.firewall("input", f"ip daddr {THERE} {action}")
 
     async def test(pair):
-        assert (await pair.probes(6, follow_up=True)).count("lost") >= 3
+        assert verdict(await pair.probe(follow_up=True)) == "lost"
+        before = pair.packets
+        assert await pair.probes(3, follow_up=True) == ["lost"] * 3
+        assert pair.packets == before + 3
         namespace.firewall("input")
         assert set(await pair.probes(3, follow_up=True)) == {"ok"}
 
     run(test)
 
 
-def test_follow_ups_are_lost_at_once_where_a_routine_probe_found_nothing(run, namespace):
+def test_a_routine_probe_of_a_cut_path_is_retried_and_lost(run, namespace):
     namespace.firewall("input", f"ip daddr {THERE} drop")
 
     async def test(pair):
@@ -208,25 +211,36 @@ def test_the_probes_of_a_tick_are_spread_over_the_interval():
     assert [call.args[1] for call in node._probe.call_args_list] == [0, 0.5, 1, 1.5]
 
 
+def test_a_first_follow_up_that_is_lost_by_chance_is_a_loss(run, namespace):
+    namespace.firewall("input", f"{REQUESTS} numgen inc mod 99 0 drop")
+
+    async def test(pair):
+        assert [verdict(await pair.probe(follow_up=True)) for _ in range(2)] == ["lost", "ok"]
+
+    run(test)
+
+
 def test_follow_ups_turn_to_ping_when_a_filter_appears(run, namespace):
     async def test(pair):
         await pair.probe()
         namespace.firewall("input", *FILTERS["udp"])
-        await pair.probes(5, follow_up=True)
+        await pair.probes(8, follow_up=True)
+        assert "ok" in await pair.probes(3, follow_up=True)
         assert verdict(await pair.probe(follow_up=True)) == "ok"
 
     run(test)
 
 
 @pytest.mark.parametrize("follow_up", [False, True])
-def test_a_restarting_daemon_is_no_loss_and_gets_the_echo_again(run, follow_up):
+def test_a_restarting_daemon_is_no_loss_and_gets_the_echo_again(run, monkeypatch, follow_up):
     async def test(pair):
         await pair.probe()
         pair.stop_member()
         assert verdict(await pair.probe(full_size=True)) == "discarded"
         verdicts = [verdict(await pair.probe(follow_up=follow_up)) for _ in range(2)]
-        assert verdicts == ["discarded" if follow_up else "ok", "ok"]
+        assert verdicts == ["ok", "ok"]
         pair.start_member()
+        monkeypatch.setattr(methods, "FALLBACK_LIFE_S", 0)
         assert [(await pair.probe(follow_up=follow_up)).proven for _ in range(4)][-1]
 
     run(test)
@@ -272,7 +286,6 @@ def test_a_black_hole_is_lost_and_path_mtu_discovery_is_not(run, namespace, new_
     far.run(f"ip route add default via {net.format(2, 1)}")
 
     async def test(pair):
-        assert verdict(await pair.probe(full_size=True)) == "discarded"  # it may be an older peer
         while not ((reading := await pair.probe()).rtt_ms and pair._prober._echo.takes_padding("b")):
             assert pair.packets < 100, reading  # while the links come up
         await pair.probes(2)
@@ -290,7 +303,7 @@ def test_a_full_size_probe_on_loopback_gets_one_small_reply(run, namespace, host
     namespace.run("ip addr add 2001:db8::2/128 dev lo nodad")
 
     async def test(pair):
-        await pair.probe()
+        assert verdict(await pair.probe(full_size=True)) == "ok"  # also as the first contact
         namespace.firewall("input", f"udp sport {PORT} counter", f"udp sport {PORT} udp length != 38 drop")
         assert verdict(await pair.probe(full_size=True)) == "ok"
         assert counted(namespace) == 1

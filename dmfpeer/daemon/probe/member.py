@@ -41,17 +41,25 @@ class MemberProbe:
         self._methods = methods
 
     async def follow_up(self) -> Reading | None:
-        method = self._methods.next_follow_up()
-        result, rtt_ms = await self._send(method)
-        if rtt_ms is not None:
-            self._methods.follow_up_answered(method)
-            return Reading(rtt_ms, proven=method is not Method.PING)
-        if result != "discarded" and self._methods.follow_up_failed(method, refused=result == "refused"):
-            return Reading(None)
-        return None
+        """A single packet where the path is known. Elsewhere, only further ones tell a filter from a cut."""
+        methods = self._methods
+        if not methods.unknown:
+            method = methods.next_follow_up()
+            result, rtt_ms = await self._send(method)
+            if rtt_ms:
+                methods.answered(method)
+                return Reading(rtt_ms, proven=method is not Method.PING)
+            # A refusal comes from a stopped daemon's host, or from a firewall: the method no longer works.
+            if result != "refused" or methods.silent:
+                return Reading(None) if result != "discarded" and methods.follow_up_lost(method) else None
+        methods.forget()
+        reading = await self.routine()
+        return Reading(None) if reading and reading.retried else reading
 
     async def full_size(self) -> Reading | None:
         """Only a socket of its own hears "too big", and a large ping may be dropped by a firewall."""
+        if self._methods.unknown:
+            await self.follow_up()
         if self._methods.working is not Method.FRESH_PORT or not self._echo.takes_padding(self._name):
             return None
         result, rtt_ms = await self._echo.ping_afresh(self._name, self._address, full_size=True)
@@ -76,7 +84,7 @@ class MemberProbe:
             if rtt_ms := _rtt_ms(others[method]):
                 methods.settle(method)
                 return Reading(rtt_ms, proven=method is not Method.PING)
-        methods.none_answered()
+        methods.silent = True
         return Reading(None, retried=True)
 
     async def check(self) -> Reading | None:

@@ -1,6 +1,7 @@
 """What is known of the ways to probe one member: which of them works, and when to look again."""
 
-from dataclasses import dataclass, field
+import time
+from dataclasses import dataclass
 from enum import IntEnum
 
 # The methods are compared again after 1, 2, 4, ... routine probes of a path, up to this many.
@@ -12,8 +13,8 @@ GATEWAY_RATIO = 1.2
 GATEWAY_MARGIN_MS = 0.5
 # After this many unanswered follow-ups in a row, it may be the method that has failed and not the path.
 LOSSES_TO_SEARCH = 5
-# Follow-ups that try the better methods again, after a search has found a worse one.
-TRIALS = 4
+# Follow-ups make no comparisons, so they rely on a fallback only this long after the last one.
+FALLBACK_LIFE_S = 600.0
 
 DROPPED = "ICMP gets no answer"
 INTERCEPTED = "something nearer than the peer answers its pings"
@@ -27,9 +28,6 @@ class Method(IntEnum):
     PING = 3
 
 
-_SEARCH_ORDER = (Method.FRESH_PORT, Method.PING, Method.PEER_PORT)
-
-
 def went_further(echo_ms: float, ping_ms: float) -> bool:
     return echo_ms > ping_ms * GATEWAY_RATIO + GATEWAY_MARGIN_MS
 
@@ -38,44 +36,52 @@ def went_further(echo_ms: float, ping_ms: float) -> bool:
 class Methods:
     can_ping: bool
     working: Method | None = None  # the best that is known to be answered
+    silent: bool = False  # none has been answered lately
     ping_fault: str | None = None
     last_rtt_ms: float = 0.0
     until_check: int = 0
     _check_gap: int = 1
     _ping_losses: int = 0
-    # Follow-ups are single packets, so they search for a method by taking turns.
+    _compared_at: float = 0.0
+    _unanswered: int = 0  # follow-ups
     _turn: int = 0
-    _trials: int = 0
-    _unanswered: int = 0
-    _silent: set[Method] = field(default_factory=set)
 
     @property
     def usable(self) -> list[Method]:
         """Those whose answer would be the member's."""
         pings = self.can_ping and self.ping_fault != INTERCEPTED
-        return [method for method in _SEARCH_ORDER if pings or method is not Method.PING]
+        return [method for method in Method if pings or method is not Method.PING]
+
+    @property
+    def unknown(self) -> bool:
+        """Whether a single packet would be a guess."""
+        recent = time.monotonic() < self._compared_at + FALLBACK_LIFE_S
+        return not (self.silent or self.working is Method.FRESH_PORT or (self.working and recent))
+
+    def forget(self) -> None:
+        self.working = None
 
     def settle(self, method: Method) -> None:
         """Take a method that was answered, even if a better one used to be."""
-        if method is not self.working and (self.working is not None or method is not Method.FRESH_PORT):
+        if method is not (self.working or Method.FRESH_PORT):
             self._check_soon()
-        self.working, self._unanswered = method, 0
+            self._compared_at = time.monotonic()
+        self.working, self.silent, self._unanswered = method, False, 0
         if method is Method.PING:
             self.ping_fault = None
 
     def answered(self, method: Method) -> None:
-        if self.working is None or method <= self.working:
+        if method <= (self.working or Method.FRESH_PORT):
             self.settle(method)
-
-    def none_answered(self) -> None:
-        self._silent = set(Method)
+        self.silent, self._unanswered = False, 0
 
     def begin_check(self) -> list[Method]:
         """The methods to compare with the working one."""
-        self.until_check = self._check_gap
+        self.until_check, self._compared_at = self._check_gap, time.monotonic()
         self._check_gap = min(2 * self._check_gap, MAX_PROBES_BETWEEN_CHECKS)
+        better = [method for method in Method if method < (self.working or Method.FRESH_PORT)]
         pings = self.can_ping and self.working is not Method.PING
-        return self._better() + ([Method.PING] if pings else [])
+        return better + ([Method.PING] if pings else [])
 
     def ping_stands_in(self, ping_ms: float) -> bool:
         """Whether a ping says what the echo has been saying, so that no echo need follow it."""
@@ -96,39 +102,16 @@ class Methods:
             self.ping_fault = self.ping_fault or DROPPED
 
     def next_follow_up(self) -> Method:
-        if self.working is None:
-            choices = self.usable
-        elif self._trials and (choices := self._better()):
-            self._trials -= 1
-        else:
-            self._unanswered += 1
-            return self.working
+        """Where none works they take turns, since any of them may be the one that comes back."""
+        self._unanswered += 1
         self._turn += 1
-        return choices[(self._turn - 1) % len(choices)]
+        return self.working or self.usable[self._turn % len(self.usable)]
 
-    def follow_up_answered(self, method: Method) -> None:
-        if self.working is None:
-            self._trials = TRIALS
-        self.answered(method)
-
-    def follow_up_failed(self, method: Method, *, refused: bool) -> bool:
-        """Whether that is a loss: the method works on this path, or none does."""
-        if self.working is None:
-            self._silent.add(method)
-            return self._silent.issuperset(self.usable)
-        if method is not self.working:
-            return False
-        if refused:  # the daemon has stopped, or a firewall rejects: only the other methods can tell which
-            self._search(silent={method})
-        elif self._unanswered >= LOSSES_TO_SEARCH:
-            self._search(silent=set(Method))
-        return not refused
-
-    def _search(self, silent: set[Method]) -> None:
-        self.working, self._silent, self._turn = None, silent, 1
-
-    def _better(self) -> list[Method]:
-        return [method for method in Method if self.working is not None and method < self.working]
+    def follow_up_lost(self, method: Method) -> bool:
+        """Whether that counts: the method works on this path, or none does."""
+        if self._unanswered >= LOSSES_TO_SEARCH:
+            self.working, self.silent = None, True
+        return self.silent or method is self.working
 
     def _check_soon(self) -> None:
         self.until_check, self._check_gap = 1, 2

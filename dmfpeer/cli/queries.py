@@ -225,7 +225,7 @@ def peers(tags: dict[str, str], api: str, as_json: bool) -> None:
                 m["state"],
                 _ms(m["rtt_ms"]),
                 m["source"],
-                _loss(m["loss"]),
+                _loss(m.get("loss")),
                 _tags(m["tags"]),
             )
             for m in members
@@ -275,7 +275,7 @@ _ESTIMATE_COLUMNS = ("RTT", "SOURCE", "90% INTERVAL", "AGE", "LOSS", "JITTER")
 def _estimate(answer: Estimate) -> tuple[str, ...]:
     low, high = answer["low_ms"], answer["high_ms"]
     interval = "-" if low is None or high is None else f"{_ms(low).removesuffix(' ms')} to {_ms(high)}"
-    quality = _loss(answer["loss"]), _ms(answer["jitter_ms"])
+    quality = _loss(answer.get("loss")), _ms(answer.get("jitter_ms"))
     return _ms(answer["rtt_ms"]), answer["source"], interval, _duration(answer["age_s"]), *quality
 
 

@@ -38,6 +38,5 @@ MAX_HELD_TICKETS = 1024
 MAX_WAITING_PROBES = 16
 MAX_SCORES = 64
 MAX_CASES, MAX_LETTERS = 4, 8
-MAX_PROBES_OUT = 2048  # a timeout lasts 100 of the shortest ticks
 # Hosts that one step of learning or choosing looks at. Past these it takes a sample.
 MAX_COMPARED, MAX_SEARCHED, MAX_LANDMARKS, MAX_PROBERS = 256, 2048, 32, 64

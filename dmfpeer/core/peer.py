@@ -2,13 +2,14 @@
 
 Whoever drives it (the daemon, or the simulator) calls `tick` once an interval and carries out the orders:
 
-    a Probe     measure the RTT, then call `probed`
+    a Probe     measure the RTT, then call `probed` or `discarded`
     a Call      send its frame to that peer, whose driver calls `serve`; then call `replied` with the
                 reply or the failure, which may give a further Call
 
 The driver vouches that each frame comes from a holder of the cluster key. All reading goes through `view`.
 """
 
+import math
 import random
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -65,10 +66,16 @@ class Peer:
         parts = self._at(now)
         if rtt_ms is not None and not limits.MIN_RTT_MS <= rtt_ms <= limits.MAX_RTT_MS:
             self._context.rejected["bad_rtt"] += 1
-            return
-        parts.follow_up.probed(probe, rtt_ms, retried)
-        if not probe.follow_up and not probe.full_size:
-            parts.probing.probed(probe, rtt_ms, proven)
+        elif probe.follow_up:
+            parts.follow_up.ended(probe, rtt_ms)
+        else:
+            parts.follow_up.probed(probe, rtt_ms, retried)
+            if not probe.full_size:
+                parts.probing.probed(probe, rtt_ms, proven)
+
+    def discarded(self, probe: Probe) -> None:
+        """A probe that says nothing of its path."""
+        self._parts.follow_up.ended(probe, math.nan)
 
     def serve(self, request: Frame, source_host: str, now: float) -> Frame:
         """Answer another peer's call. Raises PeerError."""

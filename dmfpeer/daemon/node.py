@@ -10,6 +10,7 @@ import socket
 import threading
 import time
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from dmfpeer import __version__
@@ -175,7 +176,7 @@ class Node:
         if metrics:
             metrics = Address("" if metrics.wildcard else unzoned(metrics.host), metrics.port)
         config = self.settings.peer_config(self._zones.detach(host), port, str(metrics or ""))
-        peer = Peer(config, clock.now(), random.Random())
+        peer = Peer(replace(config, epoch_s=time.time() - clock.now()), clock.now(), random.Random())
         if saved := self._state.read(self._keyring.fingerprints):
             try:
                 peer.restore(saved.peer, clock.now(), saved.downtime_s)
@@ -203,6 +204,8 @@ class Node:
                 self._failed_probes = 0 if reading.rtt_ms else self._failed_probes + 1
         if reading:
             self._peer.probed(probe, reading.rtt_ms, clock.now(), reading.proven, reading.retried)
+        else:
+            self._peer.discarded(probe)
 
     def _save_if_due(self) -> None:
         if self._was_alone != self.view.status.alone:

@@ -26,6 +26,8 @@ MIRROR = np.array([*range(SIDE, SIDE + RANK), SIZE - 1, SIZE - 2, *range(RANK), 
 # Each host searches for its nearest peer, so a pair is seldom closer than either end's best so far. Just
 # over 1, so that a guess never outranks that measurement.
 FLOOR_SHARE = 1.002
+# Of the typical RTT. The vectors cannot tell anything shorter from nothing.
+UNRESOLVED_SHARE = 0.05
 
 
 def from_learned(learned: NDArray[np.floating]) -> Vectors:
@@ -63,4 +65,6 @@ def rtt_interval(
     # The floor may be wrong, so the lower end starts halfway to the unbounded prediction. Dividing keeps
     # it positive however unsure the prediction is.
     low_ms = ((bounded_root + larger(root, 0.0)) / (2 + 2 * below * (1 + below))) ** 2
-    return low_ms, (bounded_root + reach) ** 2
+    # Hosts that are predicted to be close may be in one rack, and not have found that out yet.
+    unresolved_ms = larger(UNRESOLVED_SHARE * typical_ms - rtt_ms / 4, 0.0)
+    return larger(low_ms - unresolved_ms, low_ms / 50), (bounded_root + reach) ** 2

@@ -26,6 +26,7 @@ from dmfpeer.model.vectors import Floats
 
 ANCHOR = 0  # its place in the panel
 CUT = Fault("cut")
+_UNSEEN = np.array([0, 0, 0, 0, np.inf])  # probes sent, ended, lost and void, and the least RTT
 _LOSSES, _TOTAL = blame.LOSSES[:-1], blame.LOSSES[-1:]
 
 
@@ -57,6 +58,7 @@ class Case:
         self._suspects: list[Suspect] = []
         self._groups, self._turns = np.ones((1, 1), np.bool_), np.zeros(1, np.intp)
         self._opened = tools.context.tick
+        self._counts = _UNSEEN[:, None]
         self._seat(np.array([anchor]))
 
     @property
@@ -67,8 +69,18 @@ class Case:
     def losses(self) -> int:
         return int(self._lost.sum())
 
+    @property
+    def _able(self) -> Mask:
+        """Some hosts cannot be probed in the way that this fault needs."""
+        return np.less(self._void, self._done + self._tuning.anchor_probes)
+
     def take(self, row: int, rtt_ms: float | None) -> None:
-        if (place := self._places.get(row)) is not None:
+        """None is a loss, and NaN a probe that says nothing."""
+        place = self._places[row]
+        if rtt_ms != rtt_ms:
+            self._sent[place] -= 1
+            self._void[place] += 1
+        else:
             self._done[place] += 1
             self._lost[place] += rtt_ms is None
             self._least_ms[place] = min(self._least_ms[place], rtt_ms or np.inf)
@@ -85,6 +97,8 @@ class Case:
         """The rows to probe now, at most `room`, or else the outcome."""
         if self._tools.context.tick - self._opened > self._tuning.case_ticks(self.fault.family == "loss"):
             return End.UNEXPLAINED
+        if not self._able[ANCHOR]:
+            return End.CHANCE
         self._settle_kind()
         step = self._check_anchor() or self._weigh()
         if not isinstance(step, list):
@@ -155,8 +169,8 @@ class Case:
             ]
             wanted += [(apart, 2) for apart in ranking.unsettled]
             wanted.append((self._misfits(inside, evidence[0]), 2))
-            wanted = [(hosts, most) for hosts, most in wanted if (self._done[hosts] < most).any()]
-        if wanted:
+        wanted = [(hosts & self._able, most) for hosts, most in wanted]
+        if wanted := [(hosts, most) for hosts, most in wanted if (self._done[hosts] < most).any()]:
             return wanted
         if np.count_nonzero(self._misfits(inside, evidence[ranking.size])) > 1:
             return End.UNEXPLAINED
@@ -240,11 +254,7 @@ class Case:
 
     def _seat(self, rows: Rows) -> None:
         """The anchor keeps what has been seen of it."""
-        counts = np.zeros((4, len(rows)))
-        counts[-1] = np.inf
-        if len(self._groups) and hasattr(self, "_counts"):
-            counts[:, ANCHOR] = self._counts[:, ANCHOR]
-        self._counts: Floats = counts
-        self._sent, self._done, self._lost, self._least_ms = counts
+        self._counts = np.column_stack([self._counts[:, ANCHOR], *[_UNSEEN] * (len(rows) - 1)])
+        self._sent, self._done, self._lost, self._void, self._least_ms = self._counts
         self._rows, self._usual = rows, self._tools.past.expected(rows)
         self._places = {row: place for place, row in enumerate(rows.tolist())}

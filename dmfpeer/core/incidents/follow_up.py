@@ -1,6 +1,8 @@
 """The probes that incidents take: which routine ones are surprises, and who gets the rest of each tick's."""
 
-from dmfpeer.core import limits
+import math
+from dataclasses import dataclass
+
 from dmfpeer.core.columns import SELF
 from dmfpeer.core.context import Context
 from dmfpeer.core.incidents.case import Case
@@ -8,12 +10,22 @@ from dmfpeer.core.incidents.incident import Fault, Letter, Vote
 from dmfpeer.core.incidents.inquiry import Inquiry
 from dmfpeer.core.incidents.watch import Watch, Watches
 from dmfpeer.core.members.table import Members
-from dmfpeer.core.orders import Probe
+from dmfpeer.core.orders import PROBE_TIMEOUT_S, Probe
 from dmfpeer.core.paths.quality import Quality
 from dmfpeer.core.paths.table import Paths
 from dmfpeer.core.records.layout import WIDTH
 from dmfpeer.core.records.table import Records
-from dmfpeer.recent import Recent
+
+
+@dataclass(slots=True)
+class _Out:
+    """A follow-up whose outcome its sender has not yet been given."""
+
+    sender: Case | Watch
+    row: int
+    sent_at: float
+    ended: bool = False
+    rtt_ms: float | None = math.nan  # None if it was lost, and NaN if it says nothing
 
 
 class FollowUp:
@@ -24,31 +36,26 @@ class FollowUp:
         self._context, self._tuning = context, context.config.tuning
         self._members, self._records, self._paths = members, records, paths
         self._quality, self._inquiry, self._watches = quality, inquiry, watches
-        # By the probe's serial: who sent it, to which row, and in which tick.
-        self._out: Recent[int, tuple[Case | Watch, int]] = Recent(limits.MAX_PROBES_OUT)
+        self._out: dict[int, _Out] = {}  # by serial, the oldest first
         self._serial = 0
 
     def choose(self) -> list[Probe]:
         """Cases and watches take turns to go first, so that neither starves the other."""
+        self._hand_over()
         room, orders = self._tuning.most_probes - 1, list[tuple[Case | Watch, int]]()
         for part in (self._watches, self._inquiry)[:: 1 if self._context.tick % 3 == 0 else -1]:
             orders += part.probes(room - len(orders))
         probes = []
         for sender, row in orders:
             card, self._serial = self._members.cards[row], self._serial + 1
-            self._out[self._serial] = sender, row
+            self._out[self._serial] = _Out(sender, row, self._context.now)
             probes.append(
                 Probe(card.name, card.host, card.port, False, True, sender.probes_full_size, self._serial)
             )
         return probes
 
     def probed(self, probe: Probe, rtt_ms: float | None, retried: bool) -> None:
-        """Before the path takes the sample, so that it is held against the path's past."""
-        if probe.follow_up:
-            sender, row = self._out.pop(probe.serial, (None, SELF))
-            if sender and self._members.cards[row].name == probe.name:
-                sender.take(row, rtt_ms)
-            return
+        """A routine probe, before its path takes it, so that it is held against the path's past."""
         row = self._members.find(probe.name, probe.host, probe.port) or SELF
         path, lost = self._paths[row], rtt_ms is None or retried
         if (
@@ -67,12 +74,28 @@ class FollowUp:
         if fault and self._records.traits.item(SELF, WIDTH):
             self._inquiry.surprised(row, fault)
 
+    def ended(self, probe: Probe, rtt_ms: float | None) -> None:
+        """The outcome of a follow-up."""
+        if out := self._out.get(probe.serial):
+            sound = self._members.cards[out.row].name == probe.name and not self._paths[out.row].refused_pings
+            out.ended, out.rtt_ms = True, rtt_ms if sound else math.nan
+
     def read(self, letters: list[Letter], sender: int) -> None:
         for letter in letters:
             if isinstance(letter, Vote):
                 self._watches.read(letter, sender)
             else:
                 self._inquiry.read(letter)
+
+    def _hand_over(self) -> None:
+        """In the order of sending: a loss is known later than a reply, and would else count too little."""
+        waiting, given_up = set[Case | Watch](), self._context.now - 5 * PROBE_TIMEOUT_S
+        for serial, out in list(self._out.items()):
+            if out.sender in waiting or not (out.ended or out.sent_at < given_up):
+                waiting.add(out.sender)
+            else:
+                del self._out[serial]
+                out.sender.take(out.row, out.rtt_ms)
 
     def _alarm_ms(self, rtt_ms: float) -> float:
         return max(

@@ -78,7 +78,7 @@ class Watch:
         return [rows[(self._turn - step) % len(rows)] for step in range(count) if rows]
 
     def take(self, row: int, rtt_ms: float | None) -> None:
-        if row not in self._panel:
+        if row not in self._panel or rtt_ms != rtt_ms:
             return
         fault, tuning, (usual_ms, noise_ms, usual_loss) = self.incident.fault, self._tuning, self._panel[row]
         self._sent, self._lost = self._sent + 1, self._lost + (rtt_ms is None)

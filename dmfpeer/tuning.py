@@ -76,6 +76,7 @@ class Tuning:
     tenure_ticks: int = 4200  # a place changes hands once in this long. A new peer is quicker, until it
     enough_share: float = 0.28  # has had this share of the members as neighbors,
     enough_per_neighbor: float = 1.6  # or this many for each place
+    slowest_pace: float = 0.2  # of a neighbor in a crowded site, beside one that is alone in its own
     kept_nearest: int = 4  # neighbors that never lose their places
     short_ms: float = 5  # errors count as relative on paths well above this RTT
     erratic_widths: float = 3.5  # a member whose intervals are so much wider than usual is measured more

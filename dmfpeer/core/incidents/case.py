@@ -72,7 +72,8 @@ class Case:
     @property
     def _able(self) -> Mask:
         """Some hosts cannot be probed in the way that this fault needs."""
-        return np.less(self._void, self._done + self._tuning.anchor_probes)
+        able: Mask = self._void < self._done + self._tuning.anchor_probes
+        return able
 
     def take(self, row: int, rtt_ms: float | None) -> None:
         """None is a loss, and NaN a probe that says nothing."""
@@ -157,7 +158,7 @@ class Case:
         inside = self._groups[ranking.group]
         if lossy:
             wanted = [(apart, np.inf) for apart in ranking.unsettled[: tuning.rivals_at_once]]
-            if ranking.certainty < tuning.certain:
+            if ranking.certainty < tuning.certain or self._lost[inside].sum() < tuning.cut_failures:
                 wanted.append((inside, np.inf))
             if ranking.certainty < (-tuning.blame_margin if self.asked else 0):
                 return End.CHANCE
@@ -204,7 +205,8 @@ class Case:
             sharp = bad & (usual.noise_ms <= 2 * usual.noise_ms[bad].min())
             fault = replace(fault, delay_ms=max(quantile((self._least_ms - usual.rtt_ms)[sharp], 0.4), 0))
         elif fault.family == "loss":
-            excess = (self._lost - self._done * usual.loss)[tried].sum() / self._done[tried].sum()
+            # The probes stopped at a loss, which so counts for less.
+            excess = ((self._lost - self._done * usual.loss)[tried].sum() - 1 / 2) / self._done[tried].sum()
             fault = replace(fault, loss=float(np.clip(excess, _LOSSES[0] / 2, _TOTAL[0])))
         elif fault.full_size:
             fault = replace(fault, loss=1.0)

@@ -6,6 +6,7 @@ cut, third peers carry the letter. If nothing more is heard of the far group, it
 """
 
 from collections import deque
+from statistics import harmonic_mean
 from typing import NamedTuple
 
 import numpy as np
@@ -180,7 +181,7 @@ class Inquiry:
         return self._context.rng.sample(rows, min(self._tuning.checks, len(rows)))
 
     def _report(self, case: Case, theirs: Sighting, own: Finding) -> None:
-        loss = (own.fault.loss + theirs.fault.loss) / 2
+        loss = float(harmonic_mean([own.fault.loss, theirs.fault.loss]))  # as if their probes were pooled
         groups = [extent for extent in (own.group.extent, theirs.extent) if extent]
         spared = theirs.spared or own.group.spared
         groups = groups or [spared or self._tools.extents.shared_site(case.anchor)]

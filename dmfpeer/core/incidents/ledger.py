@@ -104,7 +104,8 @@ class Ledger:
             return False
         old = entry.incident if entry else None
         entry = self.entries[incident.id] = entry or Entry(incident)
-        entry.incident = incident
+        # Each hop blurs the times a little, so those that were heard first are kept.
+        entry.incident = replace(incident, started=entry.incident.started, opened=entry.incident.opened)
         moved = old is None or (old.hosts, old.others) != (incident.hosts, incident.others)
         if moved:
             entry.hosts, entry.others = [], []

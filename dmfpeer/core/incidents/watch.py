@@ -35,7 +35,8 @@ class Watch:
         self._turn, self._credit = 0, 0.0
         self._well = 0.0  # the evidence, since it was last none, that the fault is gone
         self._excesses_ms: deque[float] = deque(maxlen=self._tuning.window)
-        self._sent = self._lost = 0
+        self._gaps: deque[int] = deque(maxlen=self._tuning.remembered_samples)  # probes from loss to loss
+        self._gap = 0
 
     @property
     def probes_full_size(self) -> bool:
@@ -44,6 +45,14 @@ class Watch:
     @property
     def majority(self) -> int:
         return len(self.keepers) // 2 + 1
+
+    @property
+    def loss(self) -> float:
+        """A loss that is put too high would soon seem repaired, so its first figure is marked down."""
+        told, weight = self.incident.fault.loss, self._tuning.anchor_probes
+        if self.incident.fault.family != "loss" or not told:
+            return 1.0
+        return (weight + len(self._gaps)) / (1.5 * weight / told + sum(self._gaps))
 
     @property
     def sure(self) -> bool:
@@ -67,8 +76,7 @@ class Watch:
 
     def probes(self, room: int) -> list[int]:
         """Enough to be sure of a repair in about half a minute. The rarer a loss, the more that takes."""
-        loss, tuning = self.incident.fault.loss, self._tuning
-        rate = tuning.repaired / self.majority / loss / tuning.watch_ticks if loss else 0
+        rate = self._tuning.repaired / self.majority / self.loss / self._tuning.watch_ticks
         self._credit = min(
             self._credit + max(rate, 1 / 2) * (1 if self.incident.phase == OPEN else 0.1), room + 1
         )
@@ -81,9 +89,12 @@ class Watch:
         if row not in self._panel or rtt_ms != rtt_ms:
             return
         fault, tuning, (usual_ms, noise_ms, usual_loss) = self.incident.fault, self._tuning, self._panel[row]
-        self._sent, self._lost = self._sent + 1, self._lost + (rtt_ms is None)
+        self._gap += 1
+        if rtt_ms is None:
+            self._gaps.append(self._gap)
+            self._gap = 0
         if fault.kind != "slow":
-            loss = usual_loss + (1 - usual_loss) * min(fault.loss or 1, 0.9)
+            loss = usual_loss + (1 - usual_loss) * min(self.loss, 0.9)
             ill = math.log(loss / usual_loss if rtt_ms is None else (1 - loss) / (1 - usual_loss))
         elif rtt_ms is not None and usual_ms > 0:
             self._excesses_ms.append(excess_ms := rtt_ms - usual_ms)
@@ -104,9 +115,9 @@ class Watch:
             ):
                 self._excesses_ms.clear()
                 return replace(self.incident, fault=replace(fault, delay_ms=delay_ms))
-        elif fault.family == "loss" and self._lost >= tuning.remembered_samples:
-            loss, self._sent, self._lost = self._lost / self._sent, 0, 0
-            if not math.isclose(loss, fault.loss, rel_tol=1 / 3):
+        elif fault.family == "loss" and len(self._gaps) >= tuning.window:
+            loss = len(self._gaps) / sum(self._gaps)
+            if not math.isclose(loss, fault.loss, rel_tol=1.7 / math.sqrt(len(self._gaps))):
                 return replace(self.incident, fault=replace(fault, loss=loss))
         return None
 

@@ -2,7 +2,7 @@
 
 A probe serves both ends, so a new neighbor is one that has not measured this peer. Most are drawn at
 random, favoring the pairs whose predictions are least sure; a few are chosen to find the true nearest peer.
-Between new ones, the neighbor with the oldest measurement is probed again.
+Between new ones, the neighbors are probed again in turn.
 """
 
 from collections import deque
@@ -32,6 +32,7 @@ class Neighbors:
         self._unsure = UnsurePairs(context, members, records)
         self._again: deque[int] = deque(maxlen=limits.MAX_WAITING_PROBES)
         self._newcomers: deque[int] = deque(maxlen=limits.MAX_WAITING_PROBES)
+        self._paced, self._paces, self._paced_until = self.rows, np.empty(0), 0
         self._adopted = self._choices = 0
         self._near_due = self._sweep_until = 0  # ticks
         self._guided_due = self._rotation_due = 0.0  # places earned
@@ -90,7 +91,7 @@ class Neighbors:
         if row is None and tick % 4 == 1:
             row = self._overdue_nearby()
         while row is None and len(self.rows):
-            row = self._longest_unprobed(self.rows)
+            row = self._next_in_turn()
             if not self._usable(row):
                 self.release(row)
                 row = None
@@ -101,6 +102,18 @@ class Neighbors:
 
     def _longest_unprobed(self, rows: Rows) -> int:
         return int(rows[self._paths.probed_at[rows].argmin()])
+
+    def _next_in_turn(self) -> int:
+        """One of few neighbors in its site comes round sooner, so that a fault there is seen as soon."""
+        if self._paced is not self.rows or self._context.tick >= self._paced_until:
+            labels = self._records.sites.take(self.rows, axis=0)
+            _, site, neighbors = np.unique(labels, return_inverse=True, return_counts=True)
+            crowd = (np.log(neighbors)[site.reshape(labels.shape)] * (labels > 0)).sum(axis=1)
+            crowd /= np.maximum(np.count_nonzero(labels, axis=1), 1)
+            self._paces = np.exp(-crowd).clip(self._tuning.slowest_pace)
+            self._paced, self._paced_until = self.rows, self._context.tick + self._tuning.housekeeping_ticks
+        waited_s = self._context.now - self._paths.probed_at[self.rows]
+        return int(self.rows[(waited_s * self._paces).argmax()])
 
     def _pressing(self) -> int | None:
         members, paths = self._members, self._paths

@@ -147,7 +147,6 @@ class Tuning:
     panel_hosts: int = 6  # of each kind, that a case or a watch probes
     path_evidence: float = 4  # the most that one path gives for or against a group
     blame_margin: float = 5  # by which a group must beat every other
-    rivals_at_once: int = 3
     certain: float = 7  # the evidence of a loss that each end needs
     same_share: float = 0.7  # of their pairs: two incidents that share so many are about one fault
     most_path_incidents: int = 4  # that are open at once, of single paths

@@ -63,7 +63,7 @@ class Parts:
             context, members, records, paths, quality=quality, inquiry=inquiry, watches=watches
         )
 
-        self.bulletin = Bulletin(context, members, ledger)
+        self.bulletin = Bulletin(context, members, ledger, post)
         self.publisher = publisher = Publisher(context, members, records, paths, quality)
         self.digests = Digests(context, members, records, paths)
         self.spreading = spreading = Spreading(context, members, records, self.digests)

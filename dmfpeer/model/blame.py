@@ -14,15 +14,15 @@ from dmfpeer.tuning import Tuning
 
 Mask = NDArray[np.bool_]
 
-# The shares of round trips that a fault may lose, beyond the usual. The last is a cut.
-LOSSES = np.array([0.01, 0.02, 0.05, 0.1, 0.25, 0.6, 0.99])
+# The shares of round trips that a fault may lose, beyond the usual.
+LOSSES, CUT = np.array([0.01, 0.02, 0.05, 0.1, 0.25, 0.6]), np.array([0.99])
 
 
 class Ranking(NamedTuple):
     group: int
     size: int  # the place of the likeliest size of fault
     certainty: float  # the evidence that there is any fault
-    unsettled: list[Mask]  # for each group that is not yet ruled out, likeliest first: the hosts that tell
+    odds: Floats  # by group and size, against the best: 0 for those that are ruled out
 
 
 def visible(delay_ms: float, noise_ms: Floats, tuning: Tuning) -> Mask:
@@ -59,16 +59,24 @@ def guarded(evidence: Floats, sent: Floats, lost: Floats, usual: Floats, tuning:
 def rank_groups(groups: Mask, priors: Floats, evidence: Floats, tuning: Tuning) -> Ranking:
     """`groups` has a line for each, and `evidence` for each size of fault. The columns are hosts."""
     sums = groups @ evidence.T
-    scores = sums.max(axis=1) + priors
-    best = int(scores.argmax())
-    unsettled = []
-    for rival in (-scores).argsort().tolist():
-        apart = groups[best] ^ groups[rival]
-        needed = min(tuning.blame_margin, np.count_nonzero(apart) * tuning.path_evidence / 2)
-        if scores[best] - scores[rival] < needed:
-            unsettled.append(apart)
-    return Ranking(best, int(sums[best].argmax()), float(sums[best].max()), unsettled)
+    best, size = np.unravel_index((sums + priors[:, None]).argmax(), sums.shape)
+    behind = sums[best, size] + priors[best] - sums - priors[:, None]
+    # Groups that differ in a host or two cannot be told further apart than those hosts' evidence goes.
+    apart = np.count_nonzero(groups ^ groups[best], axis=1)
+    needed = np.minimum(tuning.blame_margin, apart * tuning.path_evidence / 2)
+    odds = np.exp(-behind / 2) * (behind < needed[:, None])
+    return Ranking(int(best), int(size), float(sums[best, size]), odds)
 
 
-def _likelihood(sent: Floats, lost: Floats, loss: Floats) -> Floats:
+def loss_insight(groups: Mask, ranking: Ranking, usual: Floats, none_odds: float) -> Floats:
+    """What one more probe of each host would tell, on average, against the rivals and against no fault."""
+    losses = usual + groups[:, None] * LOSSES[:, None] * (1 - usual)
+    best = losses[ranking.group, ranking.size]
+    own = _likelihood(1.0, best, best)
+    against_rivals = np.tensordot(ranking.odds, own - _likelihood(1.0, best, losses))
+    insight: Floats = against_rivals + none_odds * (own - _likelihood(1.0, best, usual))
+    return insight
+
+
+def _likelihood(sent: Floats | float, lost: Floats, loss: Floats) -> Floats:
     return lost * np.log(loss) + (sent - lost) * np.log1p(-loss)

@@ -163,7 +163,7 @@ def test_history_is_bounded_by_count_and_by_age():
     fleet = Fleet(3).run(1)
     peer = fleet.peers[0]
     for number in range(limits.MAX_INCIDENTS + 5):
-        parts(peer).ledger.merge(closed_incident(number, -10_000 + 2 * number))
+        parts(peer).ledger.merge(closed_incident(number, -10_000.0 + 2 * number))
     fleet.until(lambda: len(fleet.peers[1].view.incidents()) == limits.MAX_INCIDENTS, 60)
     assert [int(each.id, 16) for each in peer.view.incidents()] == list(
         range(limits.MAX_INCIDENTS + 4, 4, -1)

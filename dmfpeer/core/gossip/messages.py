@@ -56,7 +56,7 @@ class Messages:
         if row is not None:
             message.doubts = self.suspicion.doubts_for(row)
             message.letters = self.post.take(row)
-        self.bulletin.write(message, None)
+        self.bulletin.write(message, row)
         if not contact.light:
             message.digest = self.spreading.digest(self.learner.eager)
         return wire.encode(message)
@@ -91,7 +91,7 @@ class Messages:
         if row is None and caller is not None:
             reply.cards.append(self.members.cards[caller])  # its name is held from another address
         if row is not None:
-            self.bulletin.write(reply, request)
+            self.bulletin.write(reply, row, request)
         reply.more, reply.differs, reply.busy = owed.more, owed.differs, self.spreading.busy
         return wire.encode(reply)
 
@@ -163,5 +163,5 @@ class Messages:
                     message.records, message.notes, self.context.now, message.positions, message.quality
                 )
                 self.publisher.continue_from(own_version)
-            self.bulletin.read(message)
+            self.bulletin.read(message, row)
         return row, held

@@ -15,6 +15,9 @@ class Rumors:
     def drop(self, row: int) -> None:
         self._rides.pop(row, None)
 
+    def __len__(self) -> int:
+        return len(self._rides)
+
     def __iter__(self) -> Iterator[int]:
         """The newest first. Each row that is taken has had a ride."""
         for row in reversed(list(self._rides)):

@@ -27,7 +27,6 @@ from dmfpeer.model.vectors import Floats
 ANCHOR = 0  # its place in the panel
 CUT = Fault("cut")
 _UNSEEN = np.array([0, 0, 0, 0, np.inf])  # probes sent, ended, lost and void, and the least RTT
-_LOSSES, _TOTAL = blame.LOSSES[:-1], blame.LOSSES[-1:]
 
 
 class End(Enum):
@@ -39,6 +38,13 @@ class Finding(NamedTuple):
     fault: Fault
     group: Suspect
     witness: int  # the row of a host to which the path is clearly bad
+
+
+class _Wanted(NamedTuple):
+    """For each host of the panel: what a probe of it is worth, and how many it may get in all."""
+
+    worth: Floats | Mask
+    most: Floats | float
 
 
 @dataclass(frozen=True)
@@ -57,6 +63,7 @@ class Case:
         self._tools, self._tuning = tools, tools.context.config.tuning
         self._suspects: list[Suspect] = []
         self._groups, self._turns = np.ones((1, 1), np.bool_), np.zeros(1, np.intp)
+        self._loss = 1.0  # the likeliest so far
         self._opened = tools.context.tick
         self._counts = _UNSEEN[:, None]
         self._seat(np.array([anchor]))
@@ -66,8 +73,8 @@ class Case:
         return self.fault.full_size
 
     @property
-    def losses(self) -> int:
-        return int(self._lost.sum())
+    def widened(self) -> bool:
+        return bool(self._suspects)
 
     @property
     def _able(self) -> Mask:
@@ -86,14 +93,6 @@ class Case:
             self._lost[place] += rtt_ms is None
             self._least_ms[place] = min(self._least_ms[place], rtt_ms or np.inf)
 
-    def inherit(self, other: "Case") -> None:
-        """Count the probes of another case of loss, which has run while the same fault was there."""
-        self._widen(other._rows)
-        for row, theirs in other._places.items():
-            if (place := self._places.get(row)) is not None:
-                self._sent[place] = self._done[place] = other._done[theirs]
-                self._lost[place] = other._lost[theirs]
-
     def advance(self, room: int) -> list[int] | Finding | End:
         """The rows to probe now, at most `room`, or else the outcome."""
         if self._tools.context.tick - self._opened > self._tuning.case_ticks(self.fault.family == "loss"):
@@ -102,19 +101,16 @@ class Case:
             return End.CHANCE
         self._settle_kind()
         step = self._check_anchor() or self._weigh()
-        if not isinstance(step, list):
+        if not isinstance(step, _Wanted):
             return step
         chosen: list[int] = []
-        while step and len(chosen) < room:  # in turn, one from each set: the least probed
-            wanted, most = step[len(chosen) % len(step)]
-            place = int(
-                np.where(wanted & (self._sent < most), self._sent + self._turns / 64, np.inf).argmin()
-            )
-            if wanted[place] and self._sent[place] < most:
-                self._sent[place] += 1
-                chosen.append(self._rows.item(place))
-            else:
-                step = [each for each in step if each[0] is not wanted]
+        worth, most = step
+        # Each further probe of a host is worth less, so they go round the hosts that are worth as much.
+        fading = self._tuning.path_evidence / self._loss if self.fault.family == "loss" else 1
+        while len(chosen) < room and (wanted := worth * (self._sent < most) * self._able).any():
+            place = (wanted / (fading + self._sent + self._turns / 64)).argmax()
+            self._sent[place] += 1
+            chosen.append(self._rows.item(place))
         return chosen
 
     def _settle_kind(self) -> None:
@@ -123,8 +119,8 @@ class Case:
             silent = self._lost[ANCHOR] == self._done[ANCHOR] >= self._tuning.anchor_probes
             self.fault = CUT if silent else Fault("loss")
 
-    def _check_anchor(self) -> list[tuple[Mask, float]] | End | None:
-        """Sets of hosts to probe, each up to a count; or None if the anchor's path may well be bad."""
+    def _check_anchor(self) -> _Wanted | End | None:
+        """None if the anchor's path may well be bad."""
         tuning, only = self._tuning, self._rows == self.anchor
         done, lost = self._done.item(ANCHOR), self._lost.item(ANCHOR)
         if self.fault.family == "loss":
@@ -133,45 +129,46 @@ class Case:
             # One loss earns some probes, and a second one more.
             earned = self.patience * tuning.probes_a_loss / self._usual.loss.item(ANCHOR) * (1 + 3 * lost)
             earned = max(earned, tuning.anchor_probes)
-            return End.CHANCE if done >= earned else [(only, earned if done else tuning.anchor_probes)]
+            return End.CHANCE if done >= earned else _Wanted(only, earned if done else tuning.anchor_probes)
         if self.fault.kind == "slow":
             excess_ms = self._least_ms.item(ANCHOR) - self._usual.rtt_ms.item(ANCHOR)
             alarm_ms = tuning.alarm_ms(self._usual.rtt_ms.item(ANCHOR))
             if not excess_ms > (alarm_ms / 2 if self.asked else alarm_ms):
                 return End.CHANCE
             if done - lost < tuning.anchor_probes:  # over some ticks, to outlast a burst
-                return [(only, done + 1)]
+                return _Wanted(only, done + 1)
             self.fault = replace(self.fault, delay_ms=excess_ms)
         elif done > lost:
             return End.CHANCE
         elif done < tuning.anchor_probes and not self.asked:
-            return [(only, tuning.anchor_probes)]
+            return _Wanted(only, tuning.anchor_probes)
         return None
 
-    def _weigh(self) -> list[tuple[Mask, float]] | Finding | End:
+    def _weigh(self) -> _Wanted | Finding | End:
         tuning, lossy = self._tuning, self.fault.family == "loss"
         if not self._suspects:
-            self._widen(self._rows)
+            self._widen()
         evidence = self._evidence()
         priors = np.array([suspect.prior for suspect in self._suspects])
         ranking = blame.rank_groups(self._groups, priors, evidence, tuning)
         inside = self._groups[ranking.group]
         if lossy:
-            wanted = [(apart, np.inf) for apart in ranking.unsettled[: tuning.rivals_at_once]]
-            if ranking.certainty < tuning.certain or self._lost[inside].sum() < tuning.cut_failures:
-                wanted.append((inside, np.inf))
             if ranking.certainty < (-tuning.blame_margin if self.asked else 0):
                 return End.CHANCE
+            unsure = ranking.certainty < tuning.certain or self._lost[inside].sum() < tuning.cut_failures
+            self._loss = blame.LOSSES.item(ranking.size)
+            wanted = _Wanted(
+                blame.loss_insight(self._groups, ranking, self._usual.loss, unsure).clip(0), np.inf
+            )
         else:
             # Some hosts of every kind are tried, since a group that merely fits best may still not fit.
-            wanted = [
-                (self._turns < tuning.panel_hosts / 2, 1),
-                (self._rows == self.anchor, tuning.anchor_probes),
-            ]
-            wanted += [(apart, 2) for apart in ranking.unsettled]
-            wanted.append((self._misfits(inside, evidence[0]), 2))
-        wanted = [(hosts & self._able, most) for hosts, most in wanted]
-        if wanted := [(hosts, most) for hosts, most in wanted if (self._done[hosts] < most).any()]:
+            telling = (self._groups[ranking.odds[:, 0] > 0] ^ inside).any(axis=0) | self._misfits(
+                inside, evidence[0]
+            )
+            most = np.where(telling, 2.0, self._turns < tuning.panel_hosts / 2)
+            most[ANCHOR] = tuning.anchor_probes
+            wanted = _Wanted(most > 0, most)
+        if (wanted.worth * (self._done < wanted.most) * self._able).any():
             return wanted
         if np.count_nonzero(self._misfits(inside, evidence[ranking.size])) > 1:
             return End.UNEXPLAINED
@@ -182,7 +179,7 @@ class Case:
         if self.fault.kind == "slow":
             excess_ms = self._least_ms - usual.rtt_ms
             return blame.delay_evidence(excess_ms, usual.noise_ms, self.fault.delay_ms, tuning)[None]
-        losses = _LOSSES if self.fault.family == "loss" else _TOTAL
+        losses = blame.LOSSES if self.fault.family == "loss" else blame.CUT
         plain = blame.loss_evidence(self._done, self._lost, usual.loss, losses)
         evidence = blame.guarded(plain, self._done, self._lost, usual.loss, tuning)
         evidence[:, ANCHOR] = plain[:, ANCHOR]
@@ -203,20 +200,24 @@ class Case:
         bad[ANCHOR] = True
         if fault.kind == "slow":
             sharp = bad & (usual.noise_ms <= 2 * usual.noise_ms[bad].min())
-            fault = replace(fault, delay_ms=max(quantile((self._least_ms - usual.rtt_ms)[sharp], 0.4), 0))
+            fault = replace(fault, delay_ms=max(quantile((self._least_ms - usual.rtt_ms)[sharp], 0.4), 0.0))
         elif fault.family == "loss":
             # The probes stopped at a loss, which so counts for less.
             excess = ((self._lost - self._done * usual.loss)[tried].sum() - 1 / 2) / self._done[tried].sum()
-            fault = replace(fault, loss=float(np.clip(excess, _LOSSES[0] / 2, _TOTAL[0])))
+            fault = replace(fault, loss=float(np.clip(excess, blame.LOSSES[0] / 2, blame.CUT[0])))
         elif fault.full_size:
             fault = replace(fault, loss=1.0)
         before_ms = usual.rtt_ms.item(ANCHOR)
         # Where all paths are bad, the witness must be far enough away to stand outside the fault.
-        witness = ANCHOR if group.extent else np.where(bad, usual.rtt_ms, -1).argmax()
+        witness = (
+            ANCHOR
+            if group.extent
+            else np.where(bad if fault.delay_ms else tried, np.nan_to_num(usual.rtt_ms), -1).argmax()
+        )
         fault = replace(fault, before_ms=before_ms if before_ms > 0 else None)
         return Finding(fault, group, self._rows.item(witness))
 
-    def _widen(self, first: Rows) -> None:
+    def _widen(self) -> None:
         """Seat a few hosts of each kind, where a kind is the hosts that are in just the same groups."""
         tools, tuning = self._tools, self._tuning
         suspects = tools.extents.suspects(self.anchor)
@@ -228,7 +229,7 @@ class Case:
             if incident.fault.family in ("cut", self.fault.family):
                 fit &= hit == hit[ANCHOR]
         rng = np.random.default_rng(tools.context.rng.getrandbits(64))
-        order = rng.random(len(rows)) - np.isin(rows, first)
+        order = rng.random(len(rows))
         if self.fault.kind == "slow":
             fit &= blame.visible(self.fault.delay_ms, usual.noise_ms, tuning)
             order += 4 * usual.noise_ms / self.fault.delay_ms
@@ -246,7 +247,9 @@ class Case:
         # Of groups that the panel cannot tell apart, the first with the best prior stands for all.
         distinct: dict[bytes, Suspect] = {}
         for suspect in suspects:
-            both_everyone = self.asked and not self.asked.extent and suspect.prior == EVERYONE
+            both_everyone = (
+                self.asked and self.asked.final and not self.asked.extent and suspect.prior == EVERYONE
+            )
             suspect = suspect._replace(prior=OUTSIDE) if both_everyone else suspect
             key = suspect.members[self._rows].tobytes()
             if key not in distinct or suspect.prior > distinct[key].prior:

@@ -101,6 +101,7 @@ class Sighting(msgspec.Struct, array_like=True, frozen=True, gc=False, tag=0):
     age_s: Time
     extent: Extent | None  # None for everyone,
     spared: Extent | None = None  # but for this site of the sender's
+    final: bool = True  # or else the extent is still to come, and the other end can start meanwhile
 
     def check(self) -> None:
         _check(self.extent, self.spared)

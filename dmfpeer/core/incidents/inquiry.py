@@ -17,6 +17,7 @@ from dmfpeer.core.columns import SELF, Mask
 from dmfpeer.core.events import Missed
 from dmfpeer.core.incidents.case import Case, End, Finding, Tools
 from dmfpeer.core.incidents.effects import Effects
+from dmfpeer.core.incidents.extents import Suspect
 from dmfpeer.core.incidents.incident import Fault, Sighting
 from dmfpeer.core.incidents.ledger import Ledger
 from dmfpeer.core.incidents.post import Post
@@ -96,10 +97,12 @@ class Inquiry:
         self._sent = [sent for sent in self._sent if self._waits(sent)]
         orders: list[tuple[Case, int]] = []
         for case in sorted(self.cases, key=lambda c: (c.fault.family == "loss" and c.patience, not c.asked)):
-            was = case.fault.family
+            was, was_widened = case.fault.family, case.widened
             step = case.advance(room - len(orders)) if self._stands(case) else End.CHANCE
             if case.fault.family == "cut" and was != "cut":
                 self._post.send(case.anchor)  # it is a cut only if an exchange fails too
+            elif case.fault.family == "loss" and case.widened and not was_widened and not case.asked:
+                self._post.send(case.anchor, self._sighting(case, case.anchor, case.fault, None, final=False))
             if isinstance(step, list):
                 orders += [(case, row) for row in step]
             elif (
@@ -135,17 +138,30 @@ class Inquiry:
         for letter, since in list(self._letters):
             family, row = letter.fault.family, self._members.row_of.get(member_id(letter.sender))
             same = [case for case in self.cases if case.fault.family == family]
-            if any(case.asked for case in same):
-                continue
+            if (
+                row
+                and self._members.callable[row]
+                and (family == "slow" or not self._explanations(row, letter.fault))
+            ):
+                # A loss takes long to look into, so what this peer has found already serves if it fits.
+                known = self._finding_for(row, letter) if family == "loss" else None
+                if known and letter.final:
+                    self._report(row, since, letter, known)
+                elif any(case.asked or (family == "loss" and case.widened) for case in same):
+                    if letter.final:
+                        continue
+                elif not known:
+                    for own in same if family == "loss" else ():
+                        self._close(own)
+                    self._open(row, letter.fault, since, letter)
             self._letters.remove((letter, since))
-            if not row or not self._members.callable[row]:
-                continue
-            if family == "slow" or not self._explanations(row, letter.fault):
-                case = self._open(row, letter.fault, since, letter)
-                for own in same if family == "loss" else ():
-                    if own.losses > 1:
-                        case.inherit(own)
-                    self._close(own)
+
+    def _finding_for(self, row: int, letter: Sighting) -> Finding | None:
+        findings = (sent.finding for sent in self._sent if sent.finding.fault.family == letter.fault.family)
+        fitting = (each for each in findings if each.group.members[row : row + 1].any())
+        return next(
+            (each for each in fitting if each.group.extent or letter.extent or not letter.final), None
+        )
 
     def _conclude(self, case: Case, outcome: Finding | End) -> None:
         self._close(case)
@@ -156,17 +172,22 @@ class Inquiry:
             self._rest_until["loss" if family == "cut" else family] = tick + rest
         elif isinstance(outcome, Finding):
             self._unexplained = 0
-            if case.asked:
-                self._report(case, case.asked, outcome)
+            if case.asked and case.asked.final:
+                self._report(case.anchor, case.since, case.asked, outcome)
             elif family != "cut" or self._paths.failing[case.anchor]:
                 self._write(case, outcome)
                 self._sent.append(_Sent(case, outcome, tick))
 
+    def _sighting(
+        self, case: Case, to: int, fault: Fault, group: Suspect | None, final: bool = True
+    ) -> Sighting:
+        cards, age_s = self._members.cards, self._context.now - case.since
+        extent, spared = (group.extent, group.spared) if group else (None, None)
+        return Sighting(cards[SELF].name, cards[to].name, fault, age_s, extent, spared, final)
+
     def _write(self, case: Case, finding: Finding) -> None:
-        cards, group = self._members.cards, finding.group
-        to = case.anchor if case.fault.kind == "cut" else finding.witness
-        age_s = self._context.now - case.since
-        letter = Sighting(cards[SELF].name, cards[to].name, finding.fault, age_s, group.extent, group.spared)
+        to, group = case.anchor if case.fault.kind == "cut" else finding.witness, finding.group
+        letter = self._sighting(case, to, finding.fault, group)
         for row in self._couriers(group.members) if case.fault.kind == "cut" else [to]:
             self._post.send(row, letter)
 
@@ -180,15 +201,15 @@ class Inquiry:
         rows = np.flatnonzero(outside if outside.any() else able).tolist()
         return self._context.rng.sample(rows, min(self._tuning.checks, len(rows)))
 
-    def _report(self, case: Case, theirs: Sighting, own: Finding) -> None:
+    def _report(self, row: int, since: float, theirs: Sighting, own: Finding) -> None:
         loss = float(harmonic_mean([own.fault.loss, theirs.fault.loss]))  # as if their probes were pooled
         groups = [extent for extent in (own.group.extent, theirs.extent) if extent]
         spared = theirs.spared or own.group.spared
-        groups = groups or [spared or self._tools.extents.shared_site(case.anchor)]
+        groups = groups or [spared or self._tools.extents.shared_site(row)]
         # The end that sees all of its paths slower has some short ones to read the delay from.
         fault = replace(own.fault if theirs.extent else theirs.fault, loss=loss)
         others = groups[1] if len(groups) > 1 else None
-        self._ledger.report(fault, groups[0], others, not spared, case.since)
+        self._ledger.report(fault, groups[0], others, not spared, since)
 
     def _waits(self, sent: _Sent) -> bool:
         """Whether an incident may still come of the letter."""

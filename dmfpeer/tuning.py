@@ -76,6 +76,7 @@ class Tuning:
     tenure_ticks: int = 4200  # a place changes hands once in this long. A new peer is quicker, until it
     enough_share: float = 0.28  # has had this share of the members as neighbors,
     enough_per_neighbor: float = 1.6  # or this many for each place
+    slowest_pace: float = 0.2  # of a neighbor in a crowded site, beside one that is alone in its own
     kept_nearest: int = 4  # neighbors that never lose their places
     short_ms: float = 5  # errors count as relative on paths well above this RTT
     erratic_widths: float = 3.5  # a member whose intervals are so much wider than usual is measured more
@@ -146,7 +147,6 @@ class Tuning:
     panel_hosts: int = 6  # of each kind, that a case or a watch probes
     path_evidence: float = 4  # the most that one path gives for or against a group
     blame_margin: float = 5  # by which a group must beat every other
-    rivals_at_once: int = 3
     certain: float = 7  # the evidence of a loss that each end needs
     same_share: float = 0.7  # of their pairs: two incidents that share so many are about one fault
     most_path_incidents: int = 4  # that are open at once, of single paths

@@ -20,7 +20,7 @@ from dmfpeer.core.events import IncidentChanged, LedgerChanged
 from dmfpeer.core.incidents.extents import Extents
 from dmfpeer.core.incidents.incident import NORMAL, OPEN, PAST, Extent, Fault, Incident
 from dmfpeer.core.incidents.listing import Listed
-from dmfpeer.core.incidents.wording import listed
+from dmfpeer.core.incidents.wording import listed, superseded
 from dmfpeer.core.members.table import Members
 
 
@@ -195,7 +195,9 @@ class Ledger:
 
     def _drop(self, incidents: list[Incident]) -> None:
         for incident in incidents:
-            self._unlisted.discard(self.entries.pop(incident.id))
+            self._unlisted.discard(entry := self.entries.pop(incident.id))
+            if entry.noticed is not None and entry.incident.ended is None:
+                self._context.emit(IncidentChanged(superseded(_listed(entry), self._context.now)))
         lasting = (entry.incident for entry in self.entries.values() if entry.incident.phase <= NORMAL)
         self.lasting = sorted(lasting, key=lambda each: each.seniority)[: limits.MAX_LASTING_INCIDENTS]
         for name in ("by_fingerprint", "checksum"):

@@ -1,5 +1,7 @@
 """An incident in one line."""
 
+from msgspec.structs import replace
+
 from dmfpeer.core.incidents.incident import OPEN, REPAIRED, Incident
 from dmfpeer.core.incidents.listing import Listed
 
@@ -38,6 +40,13 @@ def listed(incident: Incident, noticed: float, hosts: list[str], others: list[st
         after_ms=after_ms,
         loss=fault.loss if fault.kind == "loss" else None,
         summary=f"{where} {what}" + ("; this has lasted, and is the new normal" if lasted else ""),
+    )
+
+
+def superseded(incident: Listed, now: float) -> Listed:
+    """The last word on one that was listed, and has then given way to another about the same fault."""
+    return replace(
+        incident, state="closed", ended=now, summary=f"{incident.summary}; another incident covers this"
     )
 
 

@@ -75,7 +75,8 @@ def restore(parts: Parts, data: object, downtime_s: float) -> None:
         members.remember(saved.cards)  # the cluster may have forgotten some: they are only ways in
     else:
         _resume(parts, saved, batch, then)
-    for aged, listed_s in saved.incidents:
+    # After longer than that, nobody could tell it that an open incident has closed.
+    for aged, listed_s in saved.incidents if downtime_s < limits.MAX_HISTORY_S else ():
         parts.ledger.resume(aged.flipped(then), None if listed_s is None else then - listed_s)
 
 

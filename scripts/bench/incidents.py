@@ -162,6 +162,19 @@ class Bench:
                 mesh.start(host, join=host).restore(stopped.pop(host), mesh.now, 5)
             self.step()
 
+    def outage(self, ticks=150):
+        """A random half of the hosts go silent at once."""
+        mesh, lost = self.simulation.mesh, self.rng.sample(range(len(self.names)), len(self.names) // 2)
+        self.links.up[[host for host in lost if host != self.observer]] = False
+        probes, sent = self.links.probes.copy(), np.array(mesh.bytes_sent)
+        for _ in range(ticks):
+            self.step()
+        probes, sent = (
+            (now - then)[self.links.up] / ticks
+            for now, then in ((self.links.probes, probes), (mesh.bytes_sent, sent))
+        )
+        print(f"in an outage, {probes.mean():.2f} probes and {sent.mean():,.0f} bytes a host and tick")
+
     def report(self):
         by_case = defaultdict(list)
         for trial in self.done:
@@ -199,6 +212,7 @@ def parser():
     found.add_argument("--kinds", nargs="+", choices=DEADLINES, default=list(DEADLINES))
     found.add_argument("--extents", nargs="+", choices=EXTENTS, default=EXTENTS)
     found.add_argument("--at-once", type=int, default=4, help="faults")
+    found.add_argument("--outage", action="store_true", help="end with an outage of half the fleet")
     return found
 
 
@@ -206,6 +220,8 @@ def trials(bench, args):
     cases = [(kind, extent) for kind, extent in CASES if kind in args.kinds and extent in args.extents]
     rounds = (bench.rng.sample(cases, len(cases)) for _ in range(args.trials))
     bench.run_trials(list(itertools.chain.from_iterable(rounds)), args.at_once)
+    if args.outage:
+        bench.outage()
     bench.report()
 
 

@@ -200,7 +200,10 @@ class Case:
         bad[ANCHOR] = True
         if fault.kind == "slow":
             sharp = bad & (usual.noise_ms <= 2 * usual.noise_ms[bad].min())
-            fault = replace(fault, delay_ms=max(quantile((self._least_ms - usual.rtt_ms)[sharp], 0.4), 0.0))
+            excess_ms = self._least_ms - usual.rtt_ms
+            delay_ms = max(quantile(excess_ms[sharp], 0.4), 0.0)
+            off_ms = (abs(excess_ms - delay_ms) - usual.noise_ms)[tried & np.isfinite(excess_ms)]
+            fault = replace(fault, delay_ms=delay_ms, spread_ms=max(quantile(off_ms, 0.8), 0.0))
         elif fault.family == "loss":
             # The probes stopped at a loss, which so counts for less.
             excess = ((self._lost - self._done * usual.loss)[tried].sum() - 1 / 2) / self._done[tried].sum()

@@ -49,6 +49,9 @@ class Fault(msgspec.Struct, array_like=True, frozen=True, gc=False):
     loss: Annotated[float, msgspec.Meta(ge=0, le=1)] = 0.0
     full_size: bool = False  # only full-size packets are lost
     before_ms: Ms | None = None  # the RTT of one of the paths
+    spread_ms: Annotated[float, msgspec.Meta(ge=0, le=4 * limits.MAX_RTT_MS)] = (
+        0.0  # by which the delay differs from path to path
+    )
 
     @property
     def family(self) -> str:

@@ -207,7 +207,8 @@ class Inquiry:
         spared = theirs.spared or own.group.spared
         groups = groups or [spared or self._tools.extents.shared_site(row)]
         # The end that sees all of its paths slower has some short ones to read the delay from.
-        fault = replace(own.fault if theirs.extent else theirs.fault, loss=loss)
+        spread_ms = own.fault.spread_ms + theirs.fault.spread_ms
+        fault = replace(own.fault if theirs.extent else theirs.fault, loss=loss, spread_ms=spread_ms)
         others = groups[1] if len(groups) > 1 else None
         self._ledger.report(fault, groups[0], others, not spared, since)
 

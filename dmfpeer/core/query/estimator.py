@@ -88,18 +88,17 @@ class Estimator:
     ) -> tuple[Ranked, Each]:
         """Once a delay is the new normal, each end's next records have learned it, or part of it."""
         ops, (rank, source, rtt_ms, low_ms, high_ms, age_s) = self._ops, best
-        added_ms = least_ms = most_ms = hit * incident.fault.delay_ms
+        fault = incident.fault
+        margin_ms = self._tuning.reported_share * fault.delay_ms + fault.spread_ms
+        added_ms, least_ms = hit * fault.delay_ms, hit * max(fault.delay_ms - margin_ms, 0)
         if incident.ended is not None:
             learned_at = incident.ended + self._tuning.quick_steps * self._config.interval_s
             stale = sum(ops.at(self._records.published_at, end) < learned_at for end in (a, b))
-            added_ms, least_ms, rtt_ms = (
-                added_ms * stale / 2,
-                0,
-                ops.where(hit, predicted_ms + 0 * rtt_ms, rtt_ms),
-            )
-        rtt_ms, margin = rtt_ms + added_ms, self._tuning.reported_share
-        low_ms = -ops.larger(-low_ms - least_ms * (1 - margin), -rtt_ms)
-        high_ms = ops.larger(high_ms + most_ms * (1 + margin), rtt_ms)
+            added_ms, least_ms = added_ms * stale / 2, 0
+            rtt_ms = ops.where(hit, predicted_ms + 0 * rtt_ms, rtt_ms)
+        rtt_ms = rtt_ms + added_ms
+        low_ms = -ops.larger(-low_ms - least_ms, -rtt_ms)
+        high_ms = ops.larger(high_ms + hit * (fault.delay_ms + margin_ms), rtt_ms)
         source = ops.where(hit & (source == MEASURED), PREDICTED, source)
         return (rank, source, rtt_ms, low_ms, high_ms, age_s), predicted_ms + added_ms
 

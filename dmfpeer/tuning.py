@@ -115,8 +115,8 @@ class Tuning:
     most_room_bytes: int = 60_000  # and while it learns the members
     forming_share: float = 0.08  # while more of the arriving records bring new sites, it asks as if eager
     served_bytes: int = 2200  # a tick, that a peer shares among its settled callers
-    reply_bytes: int = 800  # what a call costs it before any record,
-    busy_reply_bytes: int = 1150  # and with the probes of a caller that then calls less often
+    reply_bytes: int = 820  # what a call costs it before any record,
+    busy_reply_bytes: int = 1170  # and with the probes of a caller that then calls less often
     busy_calls: float = 1.8  # a tick: past this, callers keep routine results to themselves,
     spared_results: int = 7  # so many in a row
     news_bytes: int = 600  # of cards, and again of urgent records

@@ -108,7 +108,7 @@ class Message(msgspec.Struct, omit_defaults=True, gc=False):
     positions: bytes = b""
     quality: bytes = b""
     incidents: Annotated[list[Incident], msgspec.Meta(max_length=limits.MAX_INCIDENTS)] = []
-    ledger: Counter32 | None = None  # a checksum of the sender's incidents
+    ledger: Counter32 = 0  # a checksum of the sender's incidents
     holdings: bytes | None = None  # the fingerprint of each, if it wants the ones that it lacks
     letters: Annotated[list[Letter], msgspec.Meta(max_length=limits.MAX_LETTERS)] = []
     digest: Digest | None = None

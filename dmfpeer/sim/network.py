@@ -226,10 +226,9 @@ class Mesh:
         rtt_ms = None if other is None else self.links.probe(host, other)
         if probe.full_size and (host, other) in self.links.black_holes:
             rtt_ms = None
-        size = FULL_PROBE_BYTES if probe.full_size else PROBE_BYTES
-        self.bytes_sent[host] += size
+        self.bytes_sent[host] += FULL_PROBE_BYTES if probe.full_size else PROBE_BYTES
         if other is not None and rtt_ms is not None:
-            self.bytes_sent[other] += size
+            self.bytes_sent[other] += PROBE_BYTES
         after_s = PROBE_TIMEOUT_S if rtt_ms is None else min(rtt_ms / 1000, PROBE_TIMEOUT_S)
         proven = other is not None and self.echoes(other, probe.name)
         self._after(after_s, self._probed, host, peer, probe, rtt_ms, proven)

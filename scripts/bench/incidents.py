@@ -8,7 +8,7 @@ every incident but a death is false.
 import argparse
 import itertools
 import random
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 import numpy as np
@@ -161,6 +161,9 @@ class Bench:
             elif phase == 5 and host in stopped:
                 mesh.start(host, join=host).restore(stopped.pop(host), mesh.now, 5)
             self.step()
+            if tick % 1800 == 1799:
+                kinds = Counter(each.kind for each in self.simulation.incidents(self.observer))
+                print(f"incidents after {tick + 1} ticks: {dict(kinds)}", flush=True)
 
     def outage(self, ticks=150):
         """A random half of the hosts go silent at once."""

@@ -50,7 +50,7 @@ class Bulletin:
                 self._ask_at, self._pause = 0, 1
         if message.ledger == self._ledger.checksum:
             self._ask_at, self._pause = 0, 1
-        elif message.ledger is not None and self._context.tick >= self._ask_at and not self._news:
+        elif message.ledger and self._context.tick >= self._ask_at and not self._news:
             self._to_ask, self._ask_at = row, self._context.tick + self._pause
             self._pause = min(2 * self._pause, self._tuning.hold_ticks)
             self._post.send(row)

@@ -156,7 +156,7 @@ class Spreading:
     def _record_bytes(self, rows: list[int]) -> list[int]:
         located, notes = self._records.located.take(rows).tolist(), self._records.notes
         return [
-            RECORD_BYTES + has_one * positions.POSITION.itemsize + _note_bytes(notes.get(row))
+            RECORD_BYTES + quality.BYTES + has_one * positions.POSITION.itemsize + _note_bytes(notes.get(row))
             for row, has_one in zip(rows, located, strict=True)
         ]
 

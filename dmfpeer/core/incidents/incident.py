@@ -73,6 +73,10 @@ class Incident(msgspec.Struct, array_like=True, frozen=True, gc=False):
     revision: Counter32 = 0
 
     @property
+    def is_path(self) -> bool:
+        return self.hosts.is_host and self.others is not None and self.others.is_host
+
+    @property
     def fingerprint(self) -> int:
         return zlib.crc32(msgspec.msgpack.encode(replace(self, started=0, opened=0, ended=None)))
 

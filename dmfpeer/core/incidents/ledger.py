@@ -159,12 +159,8 @@ class Ledger:
 
     def _one_path_too_many(self, found: Incident) -> bool:
         """A fault that fits no group would otherwise get an incident for each of its paths."""
-        paths = [
-            each
-            for each in (found, *self.lasting)
-            if each.others and each.others.is_host and each.hosts.is_host
-        ]
-        return found in paths and len(paths) > self._tuning.most_path_incidents
+        paths = sum(each.is_path for each in self.lasting)
+        return found.is_path and paths >= self._tuning.most_path_incidents
 
     def _age(self, incident: Incident) -> None:
         ago, tuning, slow = self._context.ago, self._tuning, incident.fault.kind == "slow"

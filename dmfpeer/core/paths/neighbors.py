@@ -109,7 +109,9 @@ class Neighbors:
             labels = self._records.sites.take(self.rows, axis=0)
             _, site, neighbors = np.unique(labels, return_inverse=True, return_counts=True)
             crowd = (np.log(neighbors)[site.reshape(labels.shape)] * (labels > 0)).sum(axis=1)
-            crowd /= np.maximum(np.count_nonzero(labels, axis=1), 1)
+            depths = np.count_nonzero(labels, axis=1)
+            # A host in no site stands for nobody else, so it keeps the usual pace.
+            crowd = np.where(depths, crowd / np.maximum(depths, 1), crowd.sum() / max(depths.sum(), 1))
             self._paces = np.exp(-crowd).clip(self._tuning.slowest_pace)
             self._paced, self._paced_until = self.rows, self._context.tick + self._tuning.housekeeping_ticks
         waited_s = self._context.now - self._paths.probed_at[self.rows]

@@ -69,6 +69,10 @@ class Estimator:
             fault = incident.fault
             if fault.kind == "slow":
                 best, predicted_ms = self._delayed(best, predicted_ms, incident, hit, a, b)
+                if incident.is_path and incident.ended is None and fault.before_ms:
+                    best = prefer(
+                        best, hit, self._slow_path, fault.before_ms + fault.delay_ms, incident.opened, now
+                    )
             elif fault.kind == "cut":
                 best = prefer(best, hit, _cut, now - incident.opened)
             elif fault.kind == "loss":
@@ -101,6 +105,11 @@ class Estimator:
         high_ms = ops.larger(high_ms + hit * (fault.delay_ms + margin_ms), rtt_ms)
         source = ops.where(hit & (source == MEASURED), PREDICTED, source)
         return (rank, source, rtt_ms, low_ms, high_ms, age_s), predicted_ms + added_ms
+
+    def _slow_path(self, rtt_ms: float, at: float, now: float) -> Ranked:
+        """Both ends have measured it, and their incident is revised if it moves."""
+        margin_ms = self._tuning.reported_margin_ms(rtt_ms)
+        return _OWN, MEASURED, rtt_ms, rtt_ms - margin_ms, rtt_ms + margin_ms, now - at
 
     def _jitter_ms(self, a: End, b: End, rtt_ms: Each) -> Each:
         """That of the path's own samples, or else what is usual for its ends."""

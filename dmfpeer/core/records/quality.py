@@ -10,6 +10,7 @@ from dmfpeer.core.records.layout import RECORD
 from dmfpeer.model.vectors import Floats
 
 Packed = NDArray[np.uint8]
+BYTES = 3
 LOSS, NEAR_JITTER, JITTER_SHARE = range(3)
 _UNITS = np.array([1, 1000, 1], np.float32)
 _STEPS = np.array([np.nan, 0, *np.geomspace(1e-6, 1, 254)], np.float32)
@@ -28,10 +29,10 @@ def unpack(packed: Packed) -> NDArray[np.float32]:
 
 def beside(packed: bytes, records: int) -> Packed:
     """An older peer passes on records without them."""
-    return np.frombuffer(packed or bytes(3 * records), np.uint8).reshape(-1, 3)
+    return np.frombuffer(packed or bytes(BYTES * records), np.uint8).reshape(-1, BYTES)
 
 
 def check(packed: bytes, records: bytes) -> None:
     """Raises ValueError."""
-    if packed and len(packed) * RECORD.itemsize != 3 * len(records):
+    if packed and len(packed) * RECORD.itemsize != BYTES * len(records):
         raise ValueError("the losses and jitters have the wrong length")

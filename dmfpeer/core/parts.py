@@ -9,7 +9,6 @@ from dmfpeer.core.gossip.messages import Messages
 from dmfpeer.core.gossip.publishing import Publisher
 from dmfpeer.core.gossip.seeds import Seeds
 from dmfpeer.core.gossip.spreading import Spreading
-from dmfpeer.core.incidents.case import Tools
 from dmfpeer.core.incidents.deaths import Deaths
 from dmfpeer.core.incidents.effects import Effects
 from dmfpeer.core.incidents.extents import Extents
@@ -18,6 +17,7 @@ from dmfpeer.core.incidents.inquiry import Inquiry
 from dmfpeer.core.incidents.ledger import Ledger
 from dmfpeer.core.incidents.past import Past
 from dmfpeer.core.incidents.post import Post
+from dmfpeer.core.incidents.tools import Tools
 from dmfpeer.core.incidents.watch import Watches
 from dmfpeer.core.learning.learner import Learner
 from dmfpeer.core.learning.targets import Targets
@@ -55,13 +55,10 @@ class Parts:
         self.effects = effects = Effects(ledger, paths)
         self.quality = quality = Quality(context, records, effects)
         self.post = post = Post()
-        tools = Tools(context, members, suspicion, extents, Past(context, records, paths, quality, effects))
-        self.inquiry = inquiry = Inquiry(tools, records, paths, ledger, effects, post)
-        self.watches = watches = Watches(tools, ledger, effects, post)
-        self.deaths = Deaths(tools, ledger, effects)
-        self.follow_up = FollowUp(
-            context, members, records, paths, quality=quality, inquiry=inquiry, watches=watches
-        )
+        past = Past(context, records, paths, quality, effects)
+        tools = Tools(context, members, suspicion, records, paths, extents, ledger, effects, past, post)
+        self.inquiry, self.watches, self.deaths = Inquiry(tools), Watches(tools), Deaths(tools)
+        self.follow_up = FollowUp(tools, quality, self.inquiry, self.watches)
 
         self.bulletin = Bulletin(context, members, ledger, post)
         self.publisher = publisher = Publisher(context, members, records, paths, quality)

@@ -4,8 +4,7 @@ The far end is the anchor. Probes go to it alone until chance is unlikely, and t
 that tell apart the groups that it is in.
 """
 
-from collections import deque
-from dataclasses import dataclass
+from collections import Counter
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -13,13 +12,10 @@ import numpy as np
 from msgspec.structs import replace
 
 from dmfpeer.core.columns import SELF, Mask, Rows
-from dmfpeer.core.context import Context
-from dmfpeer.core.incidents.extents import EVERYONE, OUTSIDE, Extents, Suspect
+from dmfpeer.core.incidents.extents import EVERYONE, OUTSIDE, Suspect
 from dmfpeer.core.incidents.incident import Fault, Sighting
-from dmfpeer.core.incidents.past import Past
-from dmfpeer.core.members.cards import SUSPECT
-from dmfpeer.core.members.suspicion import Suspicion
-from dmfpeer.core.members.table import Members
+from dmfpeer.core.incidents.tools import Tools
+from dmfpeer.core.members.cards import DEAD, LEFT, SUSPECT
 from dmfpeer.model import blame
 from dmfpeer.model.quantile import quantile
 from dmfpeer.model.vectors import Floats
@@ -47,19 +43,20 @@ class _Wanted(NamedTuple):
     most: Floats | float
 
 
-@dataclass(frozen=True)
-class Tools:
-    context: Context
-    members: Members
-    suspicion: Suspicion
-    extents: Extents
-    past: Past
-
-
 class Case:
-    def __init__(self, tools: Tools, anchor: int, fault: Fault, since: float, asked: Sighting | None = None):
+    def __init__(
+        self,
+        tools: Tools,
+        anchor: int,
+        fault: Fault,
+        since: float,
+        asked: Sighting | None = None,
+        *,
+        brief: bool = False,
+    ) -> None:
         self.anchor, self.fault, self.since, self.asked = anchor, fault, since, asked
-        self.patience = 1.0  # the share of the usual probes that one loss is worth
+        self._brief = brief
+        self._known = tools.effects.own(anchor, "cut", fault.family)
         self._tools, self._tuning = tools, tools.context.config.tuning
         self._suspects: list[Suspect] = []
         self._groups, self._turns = np.ones((1, 1), np.bool_), np.zeros(1, np.intp)
@@ -71,6 +68,17 @@ class Case:
     @property
     def probes_full_size(self) -> bool:
         return self.fault.full_size
+
+    @property
+    def lengthy(self) -> bool:
+        return self.fault.family == "loss" and not self._brief
+
+    @property
+    def moot(self) -> bool:
+        """The incidents on its path have changed, or its anchor has left or died."""
+        tools, family = self._tools, self.fault.family
+        gone = tools.members.state.item(self.anchor) >= (LEFT if family == "cut" else DEAD)
+        return gone or tools.effects.own(self.anchor, "cut", family) != self._known
 
     @property
     def widened(self) -> bool:
@@ -127,7 +135,7 @@ class Case:
             if self.asked or self._suspects or self._lost[ANCHOR] > 1:
                 return None
             # One loss earns some probes, and a second one more.
-            earned = self.patience * tuning.probes_a_loss / self._usual.loss.item(ANCHOR) * (1 + 3 * lost)
+            earned = (not self._brief) * tuning.probes_a_loss / self._usual.loss.item(ANCHOR) * (1 + 3 * lost)
             earned = max(earned, tuning.anchor_probes)
             return End.CHANCE if done >= earned else _Wanted(only, earned if done else tuning.anchor_probes)
         if self.fault.kind == "slow":
@@ -239,12 +247,11 @@ class Case:
         fit[ANCHOR], order[ANCHOR] = True, -np.inf
         rows = rows[fit][order[fit].argsort()]
         groups = np.array([suspect.members[rows] for suspect in suspects])
-        seated: dict[bytes, deque[int]] = {}
+        seated: Counter[bytes] = Counter()
         turns = np.empty(len(rows), np.intp)
         for place, kind in enumerate(np.packbits(groups, axis=0).T.copy()):
-            alike = seated.setdefault(kind.tobytes(), deque())
-            turns[place] = len(alike)
-            alike.append(place)
+            turns[place] = seated[kind.tobytes()]
+            seated[kind.tobytes()] += 1
         kept = turns < tuning.panel_hosts
         self._seat(rows[kept])
         # Of groups that the panel cannot tell apart, the first with the best prior stands for all.

@@ -8,18 +8,16 @@ import math
 import numpy as np
 
 from dmfpeer.core.columns import SELF
-from dmfpeer.core.incidents.case import Tools
-from dmfpeer.core.incidents.effects import Effects
 from dmfpeer.core.incidents.incident import REPAIRED, Fault, Incident
-from dmfpeer.core.incidents.ledger import Ledger
+from dmfpeer.core.incidents.tools import Tools
 from dmfpeer.core.members.cards import ALIVE, DEAD, LEFT, SUSPECT, member_id
 from dmfpeer.core.records.ends import Many
 
 
 class Deaths:
-    def __init__(self, tools: Tools, ledger: Ledger, effects: Effects) -> None:
+    def __init__(self, tools: Tools) -> None:
         self._tools, self._context, self._members = tools, tools.context, tools.members
-        self._tuning, self._ledger, self._effects = tools.context.config.tuning, ledger, effects
+        self._tuning, self._ledger, self._effects = tools.context.config.tuning, tools.ledger, tools.effects
         self._doubted_at: dict[int, float] = {}  # by row: when a suspect or dead member was last alive
         self._unreported: dict[int, int] = {}  # by row: the tick since which a dead one has had no incident
         self._back: dict[int, int] = {}  # by incident: the tick since which its hosts are back

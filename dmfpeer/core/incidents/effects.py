@@ -52,9 +52,9 @@ class Effects(Table):
         bits = (at(one, a) & at(other, b)) | (at(other, a) & at(one, b))
         return [(incident, bits & (1 << bit) != 0) for bit, incident in enumerate(self.incidents)]
 
-    def own(self, family: str, row: int) -> list[int]:
-        """The ids of the open incidents of a family on this peer's path to a host."""
-        return [each.id for each, hit in self.on(SELF, row) if hit and each.fault.family == family]
+    def own(self, row: int, *families: str) -> list[Incident]:
+        """The incidents of these families on this peer's path to a host."""
+        return [each for each, hit in self.on(SELF, row) if hit and each.fault.family in families]
 
     def own_paths(self, incident: Incident) -> Mask:
         rows = np.arange(len(self.one_side))

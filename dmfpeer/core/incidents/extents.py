@@ -17,6 +17,7 @@ from dmfpeer.core.query.tags import Tags
 from dmfpeer.core.records.ends import Many
 from dmfpeer.core.records.predictions import predict
 from dmfpeer.core.records.table import Records
+from dmfpeer.model.sites import MAX_DEPTH
 
 # What a group has against it before any evidence. They decide only where the paths cannot.
 EVERYONE, HOST, TAG, SITE, OUTSIDE, AREA = 0.0, -1.5, -2.0, -2.2, -2.5, -4.0
@@ -50,10 +51,9 @@ class Extents:
         found = self._mask([members.row_of.get(member_id(name), -1) for name in extent.hosts])
         if extent.tag and (carriers := self._tags.carriers(extent.tag[0]).get(extent.tag[1])) is not None:
             found[carriers] = True
-        for site in self._sites() if extent.sites else ():
-            found[site.rows] |= site.label in extent.sites
-        for label in set(extent.sites) - {site.label for site in self._sites()} if extent.sites else ():
-            found |= (self._records.sites == label).any(axis=1)  # here, that site goes by another label
+        if extent.sites:
+            found[np.isin(self._records.sites.ravel(), extent.sites).nonzero()[0] // MAX_DEPTH] = True
+        found |= FLEET in extent.sites
         return found & (members.state < LEFT)
 
     def suspects(self, anchor: int) -> list[Suspect]:
@@ -105,12 +105,22 @@ class Extents:
             if len(sites) <= limits.MAX_EXTENT_SITES and names_within_limit(names) == names:
                 rows = np.concatenate([firsts[inside], *(site.rows for site in sites)])
                 name = f"the {len(np.unique(rows))} hosts around {cards[anchor].name}"
-                yield Suspect(self._mask(rows), AREA, Extent(name, names, tuple(s.label for s in sites)))
+                yield Suspect(self._mask(rows), AREA, Extent(name, names, self._labels(sites)))
 
     def _of_site(self, site: Site) -> Extent:
         if site.label != FLEET and len(site.rows) <= MOST_NAMED:
             return self._named(site.name, site.rows)
-        return Extent(site.name or "everyone", sites=(site.label,))
+        return Extent(site.name or "everyone", sites=self._labels([site]))
+
+    def _labels(self, sites: list[Site]) -> tuple[int, ...]:
+        """Theirs, and the innermost of each host that is in one of them without carrying its label."""
+        labels = [site.label for site in sites]
+        for site in sites:
+            carried = self._records.sites[site.rows]
+            labels += filter(
+                None, carried[(carried != site.label).all(axis=1), 0].tolist() if site.label else ()
+            )
+        return tuple(dict.fromkeys(labels))[: limits.MAX_EXTENT_SITES]
 
     def _named(self, name: str, rows: Rows) -> Extent:
         return Extent(name, tuple(sorted(self._members.cards[row].name for row in rows.tolist())))

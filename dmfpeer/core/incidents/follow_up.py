@@ -4,17 +4,14 @@ import math
 from dataclasses import dataclass
 
 from dmfpeer.core.columns import SELF
-from dmfpeer.core.context import Context
 from dmfpeer.core.incidents.case import Case
 from dmfpeer.core.incidents.incident import Fault, Letter, Vote
 from dmfpeer.core.incidents.inquiry import Inquiry
+from dmfpeer.core.incidents.tools import Tools
 from dmfpeer.core.incidents.watch import Watch, Watches
-from dmfpeer.core.members.table import Members
 from dmfpeer.core.orders import PROBE_TIMEOUT_S, Probe
 from dmfpeer.core.paths.quality import Quality
-from dmfpeer.core.paths.table import Paths
 from dmfpeer.core.records.layout import WIDTH
-from dmfpeer.core.records.table import Records
 
 
 @dataclass(slots=True)
@@ -29,12 +26,9 @@ class _Out:
 
 
 class FollowUp:
-    def __init__(
-        self, context: Context, members: Members, records: Records, paths: Paths, *,
-        quality: Quality, inquiry: Inquiry, watches: Watches,
-    ) -> None:  # fmt: skip
-        self._context, self._tuning = context, context.config.tuning
-        self._members, self._records, self._paths = members, records, paths
+    def __init__(self, tools: Tools, quality: Quality, inquiry: Inquiry, watches: Watches) -> None:
+        self._context, self._tuning = tools.context, tools.context.config.tuning
+        self._members, self._records, self._paths = tools.members, tools.records, tools.paths
         self._quality, self._inquiry, self._watches = quality, inquiry, watches
         self._out: dict[int, _Out] = {}  # by serial, the oldest first
         self._serial = 0

@@ -138,8 +138,10 @@ class Ledger:
         a, b, tuning = one.fault, other.fault, self._tuning
         if a.family != b.family:
             return False
+        if (one.hosts, one.others) == (other.hosts, other.others):
+            return True
         shared, sizes = self._pairs(one, other), (self._pairs(one, one), self._pairs(other, other))
-        if shared > tuning.same_share * max(sizes) or (one.hosts, one.others) == (other.hosts, other.others):
+        if shared > tuning.same_share * max(sizes):
             return True
         apart_ticks = abs(one.started - other.started) / self._context.config.interval_s
         return (

@@ -12,11 +12,8 @@ import numpy as np
 from msgspec.structs import replace
 
 from dmfpeer.core.columns import SELF
-from dmfpeer.core.incidents.case import Tools
-from dmfpeer.core.incidents.effects import Effects
 from dmfpeer.core.incidents.incident import OPEN, REPAIRED, Incident, Vote
-from dmfpeer.core.incidents.ledger import Ledger
-from dmfpeer.core.incidents.post import Post
+from dmfpeer.core.incidents.tools import Tools
 from dmfpeer.core.members.cards import ALIVE
 from dmfpeer.model import blame
 from dmfpeer.model.quantile import quantile
@@ -123,9 +120,9 @@ class Watch:
 
 
 class Watches:
-    def __init__(self, tools: Tools, ledger: Ledger, effects: Effects, post: Post) -> None:
+    def __init__(self, tools: Tools) -> None:
         self._tools, self._context, self._tuning = tools, tools.context, tools.context.config.tuning
-        self._ledger, self._effects, self._post = ledger, effects, post
+        self._ledger, self._effects, self._post = tools.ledger, tools.effects, tools.post
         self._watches: dict[int, Watch] = {}  # by the incident's id
 
     def renew(self) -> None:

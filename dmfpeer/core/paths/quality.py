@@ -38,7 +38,7 @@ class Quality:
     def take(self, row: int, usual_ms: float, rtt_ms: float | None) -> None:
         """A routine probe of a path that has a past."""
         tuning = self._tuning
-        if not (self._effects.incidents and self._effects.own("loss", row) + self._effects.own("cut", row)):
+        if not (self._effects.incidents and self._effects.own(row, "loss", "cut")):
             self._sent[-1] += 1
             self._lost[-1] += rtt_ms is None
             if self._sent[-1] > min(10 + self._sent[0] / 3, tuning.loss_probes / 10):

@@ -31,7 +31,7 @@ with atheris.instrument_imports(include=["dmfpeer"]):
     from dmfpeer.daemon.transport import sealing
     from dmfpeer.daemon.transport.keys import Key
 
-PEERS, TICKS = 8, 60
+PEERS, TICKS = 8, 90
 SENDER = Contact("p1", "127.0.0.2", 7470)
 STATE_HEADER_BYTES = 14  # up to the checksum
 
@@ -44,7 +44,7 @@ def new_peer(number):
 
 
 def settled_cluster():
-    """The first peer of a cluster in which one member has died, and the messages that it was sent."""
+    """The first peer of a cluster in which one member slows and one dies, and the messages sent to it."""
     peers, messages = {peer.config.host: peer for peer in map(new_peer, range(PEERS))}, []
     first = peers["127.0.0.1"]
     for peer in peers.values():
@@ -52,10 +52,11 @@ def settled_cluster():
     for now in range(TICKS):
         if now == TICKS - 20:
             peers.popitem()
-        for number, peer in enumerate(peers.values()):
+        for peer in peers.values():
             orders = peer.tick(now)
             for probe in orders.probes:
-                peer.probed(probe, 5.0 + number + sum(probe.name.encode()) % 9, now)
+                slowed = now > TICKS / 3 and "p2" in (probe.name, peer.config.name)
+                peer.probed(probe, 5.0 + sum((probe.name + peer.config.name).encode()) % 9 + 30 * slowed, now)
             for call in orders.calls:
                 other = peers.get(call.contact.host)
                 request, reply = exchange(peer, call, other, now)
@@ -80,7 +81,12 @@ def check_still_works(peer):
         for call in orders.calls:
             exchange(peer, call, new_peer(PEERS), now)
     routes = Routes(peer.view)
-    for pieces in (routes.peers(""), routes.matrix("", False)[0], routes.service_discovery("")):
+    for pieces in (
+        routes.peers(""),
+        routes.matrix("", False)[0],
+        routes.service_discovery(""),
+        routes.incidents(""),
+    ):
         json.loads(b"".join(pieces))
     encode(peer.view.status.of_self(TICKS))
     assert not np.isinf(peer.view.distances(0, peer.view.hosts(), TICKS).predicted_ms).any()
@@ -124,7 +130,7 @@ def main():
         raise SystemExit(__doc__)
     np.seterr(over="raise", divide="raise")
     peer, messages = settled_cluster()
-    assert messages, "the peers never met"
+    assert peer.view.incidents(), "the peers never met, or named no fault"
     saved = peer.save(TICKS)
     if sys.argv[1] == "wire":
         seeds, target = messages, lambda data: fuzz_wire(saved, data)

@@ -3,7 +3,6 @@
 `dmfpeer --help` reads the list of them, so what is slow to import is imported where it is used.
 """
 
-import difflib
 import os
 import re
 import socket
@@ -18,6 +17,7 @@ from dmfpeer.daemon.address import Address, is_ip, parse_address, parse_host
 from dmfpeer.daemon.textfile import read_text
 from dmfpeer.errors import InputError
 from dmfpeer.pairs import parse_pairs
+from dmfpeer.spelling import closest, suggestion
 
 if TYPE_CHECKING:
     from dmfpeer.core.config import PeerConfig
@@ -189,9 +189,8 @@ def misspelled_variables(environ: Mapping[str, str] = os.environ) -> dict[str, s
     found = {}
     for variable in environ:
         key = variable.removeprefix(ENV_PREFIX).lower()
-        if variable.startswith(ENV_PREFIX) and key not in known:
-            for close in difflib.get_close_matches(key, known, 1, 0.8):
-                found[variable] = ENV_PREFIX + close.upper()
+        if variable.startswith(ENV_PREFIX) and key not in known and (close := closest(key, known, 0.8)):
+            found[variable] = ENV_PREFIX + close.upper()
     return found
 
 
@@ -227,8 +226,7 @@ def _read_file(path: Path) -> dict[str, tuple[Any, str]]:
         key = written.replace("-", "_")
         key = KEYS.get(key, key)  # so "tags" is as good as "tag"
         if key not in OPTIONS:
-            close = difflib.get_close_matches(written[:80].lower(), OPTIONS, 1)
-            hint = f"did you mean {close[0]!r}?" if close else f"the keys are {', '.join(OPTIONS)}"
+            hint = suggestion(written, OPTIONS, f"the keys are {', '.join(OPTIONS)}")
             raise InputError(f"{path}: unknown key {written[:80]!r}; {hint}")
         if key in given:
             raise InputError(f"{path}: {written!r} sets {key!r} a second time; keep one of them")

@@ -1,6 +1,5 @@
 """A scenario: tags and timed faults, for the simulator and the testbed alike."""
 
-import difflib
 import json
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -15,10 +14,17 @@ from dmfpeer.core.members.cards import check_tags
 from dmfpeer.datasets.files import check_packed, open_text
 from dmfpeer.datasets.fleet import Tags
 from dmfpeer.errors import InputError
+from dmfpeer.spelling import closest
 from dmfpeer.terminal import printable
 
 Tick = Annotated[int, msgspec.Meta(ge=0)]
 Hosts = Annotated[tuple[str, ...], msgspec.Meta(min_length=1)]
+
+
+def pairs_between(hosts: NDArray[np.bool_], others: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    pairs = np.outer(hosts, others)
+    np.fill_diagonal(pairs, False)
+    return pairs | pairs.T
 
 
 class Fault(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -51,9 +57,7 @@ class Fault(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         hosts = np.isin(names, self.hosts)
         if self.kind == "kill":
             return hosts
-        pairs = np.outer(hosts, np.isin(names, self.others or names))
-        np.fill_diagonal(pairs, False)
-        return pairs | pairs.T
+        return pairs_between(hosts, np.isin(names, self.others or names))
 
 
 class Effects(NamedTuple):
@@ -140,5 +144,4 @@ def _check_names(used: Iterable[str], names: Sequence[str], place: str) -> None:
 
 
 def no_such_host(name: str, names: Sequence[str]) -> str:
-    (nearest,) = difflib.get_close_matches(name.lower(), names, n=1, cutoff=0)
-    return f"the matrix has no host {name!r} (the closest name is {nearest!r})"
+    return f"the matrix has no host {name!r} (the closest name is {closest(name, names, 0)!r})"

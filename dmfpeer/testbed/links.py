@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from dmfpeer.datasets.matrix import LatencyMatrix
 from dmfpeer.errors import InputError
+from dmfpeer.sim.scenario import pairs_between
 from dmfpeer.testbed.limits import DEFAULT_JITTER, MAX_HOSTS, MAX_RTT_MS
 
 NAME_STEM_LENGTH = 56  # leaves room for a number within a DNS label's 63 characters
@@ -104,10 +105,10 @@ class Links:
         self.loss = np.maximum(self.loss, 1 - np.sqrt(1 - round_trip_loss))
 
     def _between(self, hosts: Sequence[int], others: Sequence[int] | None) -> NDArray[np.bool_]:
-        pairs = np.zeros(self.rtt_ms.shape, dtype=bool)
-        pairs[np.ix_(hosts, range(len(pairs)) if others is None else others)] = True
-        np.fill_diagonal(pairs, False)
+        everyone = np.arange(len(self.rtt_ms))
+        pairs = pairs_between(
+            np.isin(everyone, hosts), np.isin(everyone, everyone if others is None else others)
+        )
         if not pairs.any():
             raise InputError("a pair takes two different hosts")
-        pairs |= pairs.T
         return pairs

@@ -48,6 +48,11 @@ class Spreading:
     def busy(self) -> bool:
         return self._calls_a_tick > self._tuning.busy_calls
 
+    @property
+    def _forming(self) -> bool:
+        """In a large fleet, sites may still be forming when a peer's own eagerness has ended."""
+        return self._context.tick < self._tuning.forming_ticks(self._members.live)
+
     def tick(self) -> None:
         """A busy peer shares out a fixed number of bytes a tick. It may save or owe those of a few ticks."""
         earned = self._tuning.served_bytes
@@ -74,9 +79,7 @@ class Spreading:
         return cards, list(islice(self._record_news, self._tuning.news_bytes // RECORD_BYTES))
 
     def digest(self, eager: bool) -> Digest:
-        # In a large fleet, sites are still forming when a peer's own eagerness has ended.
-        if self._context.tick < self._tuning.forming_ticks(self._members.live):
-            eager |= self._moved_share > self._tuning.forming_share
+        eager |= self._forming and self._moved_share > self._tuning.forming_share
         room = self._tuning.room_bytes(self._context.tick, eager)
         return self._digests.next(self._tuning.most_room_bytes if self._syncing else room)
 
@@ -131,8 +134,11 @@ class Spreading:
             own_version = int(batch["version"][sound & (rows == SELF)].sum())
             sound &= rows != SELF
             rows, batch, beside, usual = rows[sound], batch[sound], beside[sound], usual[sound]
-        moved = int(np.count_nonzero((beside["sites"] != self._records.sites.take(rows, axis=0)).any(axis=1)))
-        self._moved_share += (moved - len(rows) * self._moved_share) / (len(rows) + limits.MAX_COMPARED)
+        if self._forming:
+            moved = int(
+                np.count_nonzero((beside["sites"] != self._records.sites.take(rows, axis=0)).any(axis=1))
+            )
+            self._moved_share += (moved - len(rows) * self._moved_share) / (len(rows) + limits.MAX_COMPARED)
         self._records.store(rows, batch, notes, now, beside)
         self._records.use_quality(rows, usual)
         urgent = rows.compress(batch["numbers"][:, layout.URGENT] > 0)

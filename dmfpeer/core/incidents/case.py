@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
+from dmfpeer.core import limits
 from dmfpeer.core.columns import SELF, Mask, Rows
 from dmfpeer.core.incidents.extents import EVERYONE, OUTSIDE, Suspect
 from dmfpeer.core.incidents.incident import Fault, Sighting
@@ -225,7 +226,7 @@ class Case:
             if group.extent
             else np.where(bad if fault.delay_ms else tried, np.nan_to_num(usual.rtt_ms), -1).argmax()
         )
-        fault = replace(fault, before_ms=before_ms if before_ms > 0 else None)
+        fault = replace(fault, before_ms=min(before_ms, limits.MAX_RTT_MS) if before_ms > 0 else None)
         return Finding(fault, group, self._rows.item(witness))
 
     def _widen(self) -> None:

@@ -108,9 +108,10 @@ class Extents:
                 yield Suspect(self._mask(rows), AREA, Extent(name, names, self._labels(sites)))
 
     def _of_site(self, site: Site) -> Extent:
+        name = site.name[: limits.MAX_TAG_BYTES] or "everyone"
         if site.label != FLEET and len(site.rows) <= MOST_NAMED:
-            return self._named(site.name, site.rows)
-        return Extent(site.name or "everyone", sites=self._labels([site]))
+            return self._named(name, site.rows)
+        return Extent(name, sites=self._labels([site]))
 
     def _labels(self, sites: list[Site]) -> tuple[int, ...]:
         """Theirs, and the innermost of each host that is in one of them without carrying its label."""

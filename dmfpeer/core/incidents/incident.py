@@ -35,7 +35,7 @@ class Extent(msgspec.Struct, array_like=True, frozen=True, gc=False):
         for host in self.hosts:
             check_name(host)
         texts = self.name, *(self.tag or ())
-        if not all(text.isprintable() and len(text) <= 4 * limits.MAX_TAG_BYTES for text in texts):
+        if not all(text.isprintable() and len(text) <= 2 * limits.MAX_TAG_BYTES for text in texts):
             raise ValueError("an incident's place has no sound name")
         if len(names_within_limit(self.hosts)) < len(self.hosts):
             raise ValueError("an incident names too many hosts")

@@ -1,6 +1,5 @@
 """Which members have which tags. Dead members count: their tags are known, though nobody answers to them."""
 
-import difflib
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from itertools import chain, islice
@@ -11,9 +10,7 @@ from dmfpeer.core import limits
 from dmfpeer.core.columns import Mask, Rows
 from dmfpeer.core.members.table import Members
 from dmfpeer.recent import Recent
-
-# Comparing one spelling takes tens of microseconds.
-MAX_COMPARED_SPELLINGS = 2000
+from dmfpeer.spelling import closest, suggestion
 
 
 class Unknown(LookupError):
@@ -74,8 +71,8 @@ class Tags:
 
     def _hint(self, key: str, value: str) -> str:
         keys = self.common_keys()
-        meant = key if self.carriers(key) else _closest(key, keys)
-        if meant and (close := _closest(value, self.carriers(meant))) is not None:
+        meant = key if self.carriers(key) else closest(key, keys)
+        if meant and (close := closest(value, self.carriers(meant))) is not None:
             return f"did you mean {f'{meant}={close}'!r}?"
         if other := next((other for other in keys if value in self.carriers(other)), None):
             return f"did you mean {f'{other}={value}'!r}?"
@@ -84,14 +81,7 @@ class Tags:
 
 def hint(text: str, known: list[str]) -> str:
     """What to tell a user whose text is none of these."""
-    close = _closest(text, known)
-    return _some(known) if close is None else f"did you mean {close!r}?"
-
-
-def _closest(text: str, known: Iterable[str]) -> str | None:
-    folded = {each[:80].casefold(): each for each in islice(known, MAX_COMPARED_SPELLINGS)}
-    close = difflib.get_close_matches(text[:80].casefold(), folded, 1)
-    return folded[close[0]] if close else None
+    return suggestion(text, known, _some(known))
 
 
 def _some(known: Iterable[str]) -> str:

@@ -1,13 +1,13 @@
 """A request's parameters. One that is unknown, repeated or empty is refused: ignoring it would answer
 another question than the one that was asked."""
 
-import difflib
 import re
 import time
 from urllib.parse import unquote_plus
 
 from dmfpeer.daemon.http.refusal import Refusal
 from dmfpeer.pairs import parse_pairs
+from dmfpeer.spelling import suggestion
 
 _REPEATABLE = ("tag", "clients")
 _UNIT_S = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
@@ -34,8 +34,7 @@ class Query:
             if escaped:
                 name, value = unquote_plus(name), unquote_plus(value)
             if name not in allowed:
-                close = difflib.get_close_matches(name[:40], allowed, 1)
-                hint = f"did you mean {close[0]!r}?" if close else f"it takes {', '.join(allowed) or 'none'}"
+                hint = suggestion(name, allowed, f"it takes {', '.join(allowed) or 'none'}")
                 raise Refusal(400, "unknown_parameter", f"this route has no parameter {name[:40]!r}; {hint}")
             if not value:
                 raise bad_parameter(f"{name!r} is empty; give it a value, or leave it out")

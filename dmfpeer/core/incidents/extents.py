@@ -42,11 +42,21 @@ class Extents:
         self._members, self._records, self._tags = members, records, tags
         self._tree: Site | None = None
         self._tree_until = 0
+        self._found: dict[Extent, Mask] = {}
+        self._found_for = 0, 0  # the tick, and the number of hosts
 
     def forget(self, _row: int) -> None:
-        self._tree = None
+        self._tree, self._found = None, {}
 
     def rows(self, extent: Extent) -> Mask:
+        """For reading only: it serves for the rest of the tick."""
+        if self._found_for != (now := (self._context.tick, len(self._members))):
+            self._found_for, self._found = now, {}
+        if extent not in self._found:
+            self._found[extent] = self._find(extent)
+        return self._found[extent]
+
+    def _find(self, extent: Extent) -> Mask:
         members = self._members
         found = self._mask([members.row_of.get(member_id(name), -1) for name in extent.hosts])
         if extent.tag and (carriers := self._tags.carriers(extent.tag[0]).get(extent.tag[1])) is not None:

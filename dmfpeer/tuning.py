@@ -141,7 +141,7 @@ class Tuning:
     delay_spread: float = 0.12  # of one fault's delay, from path to path
     least_loss: float = 0.001  # that is taken to be usual
     loss_probes: int = 3000  # that a host's usual loss is counted over
-    probes_a_loss: float = 0.045  # a tick, that following up on the usual loss may take
+    probes_a_loss: float = 0.065  # a tick, that following up on the usual loss may take
     full_size_ticks: int = 32  # between full-size probes
     anchor_probes: int = 3  # that confirm a delay or a cut
     panel_hosts: int = 6  # of each kind, that a case or a watch probes

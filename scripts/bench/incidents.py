@@ -46,6 +46,7 @@ class Trial:
         return (
             f"tick {self.fault.tick}: {self.kind}{size}, {self.extent} of {where}: "
             f"named after {self.named_after}, closed after {self.closed_after}"
+            + ("" if self.right_share is None else f", {self.right_share:.0%} right")
         )
 
 

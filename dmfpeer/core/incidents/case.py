@@ -162,7 +162,8 @@ class Case:
         ranking = blame.rank_groups(self._groups, priors, evidence, tuning)
         inside = self._groups[ranking.group]
         if lossy:
-            if ranking.certainty < (-tuning.blame_margin if self.asked else 0):
+            # Losses that are not counted here have come first: the other end's, or the one that was a surprise.
+            if ranking.certainty < -tuning.blame_margin / (1 if self.asked else 2):
                 return End.CHANCE
             unsure = ranking.certainty < tuning.certain or self._lost[inside].sum() < tuning.cut_failures
             self._loss = blame.LOSSES.item(ranking.size)

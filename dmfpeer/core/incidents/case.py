@@ -162,7 +162,7 @@ class Case:
         ranking = blame.rank_groups(self._groups, priors, evidence, tuning)
         inside = self._groups[ranking.group]
         if lossy:
-            # Losses that are not counted here have come first: the other end's, or the one that was a surprise.
+            # Losses that are not counted here came first: the other end's, or the surprise itself.
             if ranking.certainty < -tuning.blame_margin / (1 if self.asked else 2):
                 return End.CHANCE
             unsure = ranking.certainty < tuning.certain or self._lost[inside].sum() < tuning.cut_failures

@@ -67,4 +67,4 @@ def rtt_interval(
     low_ms = ((bounded_root + larger(root, 0.0)) / (2 + 2 * below * (1 + below))) ** 2
     # Hosts that are predicted to be close may be in one rack, and not have found that out yet.
     unresolved_ms = larger(UNRESOLVED_SHARE * typical_ms - rtt_ms / 4, 0.0)
-    return larger(low_ms - unresolved_ms, low_ms / 50), (bounded_root + reach) ** 2
+    return low_ms / (1 + (2 * unresolved_ms / low_ms) ** 2), (bounded_root + reach) ** 2

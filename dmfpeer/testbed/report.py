@@ -80,10 +80,11 @@ class Scorer:
         }
 
     def _bystander(self, running: NDArray[np.bool_]) -> int:
-        """The first running peer among those that the fewest faults have involved."""
+        """The first peer that answers, among those that the fewest faults have involved."""
         names, faults = self._cluster.names, self._cluster.faults
         involved = [sum(fault.involves(name) for fault in faults) for name in names]
-        return int(np.where(running, involved, np.inf).argmin())
+        hosts = sorted(np.flatnonzero(running).tolist(), key=involved.__getitem__)
+        return next((host for host in hosts if self._cluster.status(host)), int(running.argmax()))
 
     def _incidents(self, witness: int) -> dict[str, Any]:
         cluster = self._cluster

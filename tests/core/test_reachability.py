@@ -133,6 +133,8 @@ def test_a_machine_that_restarts_on_its_state_at_a_new_address_drops_its_measure
     if clean_stop:
         fleet.leave(1)
     saved = fleet.peers[1].save(fleet.now)
+    fleet.links.up[1] = False  # for longer than a probe takes, as in any real move
+    fleet.run(1).links.up[1] = True
     fleet.links.truth_ms[1] += 110
     fleet.links.truth_ms[:, 1] += 110
     peer = fleet.start(1, join=1, host="198.18.9.9")

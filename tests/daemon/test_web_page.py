@@ -52,6 +52,7 @@ def set_tag(page, tag):
 
 
 def point_on_map(page, x_share, y_share):
+    expect(page.locator("#map")).to_be_visible()
     box = page.locator("#map").bounding_box()
     return box["x"] + x_share * box["width"], box["y"] + y_share * box["height"]
 

@@ -62,6 +62,7 @@ class Case:
         self._suspects: list[Suspect] = []
         self._groups, self._turns = np.ones((1, 1), np.bool_), np.zeros(1, np.intp)
         self._loss = 1.0  # the likeliest so far
+        self._slowest_ms = 0.0  # of the anchor's samples
         self._opened = tools.context.tick
         self._counts = _UNSEEN[:, None]
         self._seat(np.array([anchor]))
@@ -101,6 +102,7 @@ class Case:
             self._done[place] += 1
             self._lost[place] += rtt_ms is None
             self._least_ms[place] = min(self._least_ms[place], rtt_ms or np.inf)
+            self._slowest_ms = max(self._slowest_ms, (rtt_ms or 0) * (place == ANCHOR))
 
     def advance(self, room: int) -> list[int] | Finding | End:
         """The rows to probe now, at most `room`, or else the outcome."""
@@ -144,7 +146,11 @@ class Case:
             alarm_ms = tuning.alarm_ms(self._usual.rtt_ms.item(ANCHOR))
             if not excess_ms > (alarm_ms / 2 if self.asked else alarm_ms):
                 return End.CHANCE
-            if done - lost < tuning.anchor_probes:  # over some ticks, to outlast a burst
+            # One a tick, to outlast a burst. Samples that differ widely may be of a queue that is often empty.
+            steady = (
+                self._slowest_ms - self._least_ms[ANCHOR] < excess_ms / 4 + 2 * self._usual.noise_ms[ANCHOR]
+            )
+            if done - lost < tuning.anchor_probes * (1 if steady else 4):
                 return _Wanted(only, done + 1)
             self.fault = replace(self.fault, delay_ms=excess_ms)
         elif done > lost:
@@ -176,7 +182,7 @@ class Case:
                 inside, evidence[0]
             )
             most = np.where(telling, 2.0, self._turns < tuning.panel_hosts / 2)
-            most[ANCHOR] = tuning.anchor_probes
+            most[ANCHOR] = tuning.anchor_probes * (2 if self.fault.kind == "slow" else 1)
             wanted = _Wanted(most > 0, most)
         if (wanted.worth * (self._done < wanted.most) * self._able).any():
             return wanted

@@ -32,7 +32,7 @@ def racks_in_zones_in_regions():
 def test_a_fleet_with_no_tags():
     """One test, since each worker would run a shared fixture again."""
     fleet = Fleet(racks_in_zones_in_regions(), neighbors=8, conditions=Conditions(0.02, 0.005)).run(100)
-    fleet.until(lambda: the_sites_are_the_racks_the_zones_and_the_regions(fleet), within=40)
+    the_sites_are_the_racks_the_zones_and_the_regions(fleet)
     for level in range(4):
         a_third_peer_is_right_and_knows_how_right(fleet, level)
     one_pair_and_many_get_the_same_answers(fleet)
@@ -56,7 +56,8 @@ def answers(fleet):
 def the_sites_are_the_racks_the_zones_and_the_regions(fleet):
     carried = labels(fleet)
     found = {tuple(HOSTS[(carried == label).any(axis=1)]) for label in np.unique(carried[carried > 0])}
-    return found == {tuple(HOSTS[group == each]) for group in (RACK, ZONE, REGION) for each in group}
+    found = {hosts for hosts in found if len(hosts) > 1}  # a label that no other host takes is no site
+    assert found == {tuple(HOSTS[group == each]) for group in (RACK, ZONE, REGION) for each in group}
 
 
 def a_third_peer_is_right_and_knows_how_right(fleet, level):

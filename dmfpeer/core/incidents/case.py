@@ -146,7 +146,7 @@ class Case:
             alarm_ms = tuning.alarm_ms(self._usual.rtt_ms.item(ANCHOR))
             if not excess_ms > (alarm_ms / 2 if self.asked else alarm_ms):
                 return End.CHANCE
-            # One a tick, to outlast a burst. Samples that differ widely may be of a queue that is often empty.
+            # One a tick, to outlast a burst. Samples that differ widely may be of a queue that empties.
             steady = (
                 self._slowest_ms - self._least_ms[ANCHOR] < excess_ms / 4 + 2 * self._usual.noise_ms[ANCHOR]
             )

@@ -7,8 +7,8 @@ import sys
 from pathlib import Path
 
 BENCHMARKS = [
-    "accuracy", "fleets", "incidents", "decisions", "filter", "scenarios", "fit", "interfaces", "ping",
-    "faults", "alerts", "soak", "rivals",
+    "accuracy", "fleets", "incidents", "decisions", "filter", "series", "scenarios", "fit", "interfaces",
+    "ping", "faults", "alerts", "soak", "rivals",
 ]  # fmt: skip
 
 if len(sys.argv) < 2 or sys.argv[1] not in BENCHMARKS:

@@ -86,6 +86,18 @@ def test_slower_regions_are_one_incident_everywhere_which_corrects_answers_and_o
     fleet.until(lambda: [each.id for each in fleet.incidents(3)] == [incident.id], 15)
 
 
+def test_a_path_first_measured_between_a_repair_and_its_closing_keeps_no_wrong_past():
+    fleet = Fleet(np.full((3, 3), 100.0)).run(20)
+    inside = parts(fleet.peers[0])
+    inside.ledger.report(Fault("slow", 30.0), Extent("host-1", ("host-1",)), None, True, fleet.now)
+    inside.paths.restart(row := fleet.peers[0].view.resolve("host-1"), 100.0, fleet.now)
+    assert inside.paths.rtt_ms[row, 0] == 70
+    inside.ledger.close(inside.ledger.lasting[0], REPAIRED)
+    assert len(fleet.run(50).peers[2].view.incidents()) == 1
+    assert inside.paths.rtt_ms[row, 0] == 100
+    assert fleet.errors(2).max() < 0.01
+
+
 def test_overlapping_faults_are_told_apart_without_tags():
     fleet = Faulty()
     fleet.set(ZONE == 0, ZONE == 1, loss=1)

@@ -29,6 +29,7 @@ class Path:
     samples: SampleFilter | None = None
     incoming: SampleFilter | None = None  # only where the two directions are learned apart
     offset_ms: float = 0.0  # by which all of this peer's paths have shifted since this one was measured
+    inferred: bool = False  # it was first measured during an incident, so its past is a guess
     held_out_at: float | None = None  # since when it is left out of the fit, to test the model
     # Its probes.
     lost_probes: int = 0  # this peer's own, in a row

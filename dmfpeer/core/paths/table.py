@@ -96,6 +96,11 @@ class Paths(Table):
         for row in changed.tolist():
             path, expected_ms = self._paths[row], self.expected_ms(row)
             self._risen.pop(row, None)
+            if path.inferred and not settled_ms[row]:  # the fault may have been gone by then
+                path.samples, path.incoming, path.inferred = None, None, False
+                self.rtt_ms[row], self.answer_ms[row], self.measured_at[row] = np.nan, np.nan, NEVER
+                continue
+            path.inferred = False
             off_ms = abs(path.samples.rtt_ms - expected_ms) if path.samples else 0
             if off_ms > max(
                 abs(steps_ms[row]) / 2, self._tuning.surprise_ms(expected_ms) * (not steps_ms[row])
@@ -182,7 +187,9 @@ class Paths(Table):
     def restart(self, row: int, rtt_ms: float, at: float, incoming: bool = False) -> None:
         setattr(self._paths[row], "incoming" if incoming else "samples", SampleFilter(rtt_ms, self._tuning))
         self._risen.pop(row, None)
-        if excess_ms := self.excess_ms.item(row):
+        excess_ms = self.excess_ms.item(row)
+        self._paths[row].inferred = excess_ms > 0
+        if excess_ms:
             # What is left of a short path, without the incident's delay, is mostly that delay's jitter.
             left_ms, predicted_ms = rtt_ms - excess_ms, predict(self._records, SELF, row)[0]
             self.rtt_ms[row] = (

@@ -109,6 +109,10 @@ class Tuning:
     housekeeping_ticks: int = 20  # between passes over whole tables
     share_gain: float = 0.1  # of running shares and rates
 
+    # Services.
+    check_ticks: int = 2  # between checks of one
+    fall_decay: float = 0.995  # by the check, of how often it has lately failed
+
     # Gossip. Sizes are of one message.
     settled_room_bytes: int = 1700  # that a caller offers for records,
     eager_room_bytes: int = 5600  # after a start or a change,
@@ -162,6 +166,14 @@ class Tuning:
     runners_up: int = 32  # candidates whose intervals are looked at, beyond those asked for
     sure_reach: float = 1.1  # an interval that ends above this many RTTs counts as cost
     sure_gain: float = 0.4  # of the interval's reach: the least gain of a detour
+
+    def passes_needed(self, falls: float) -> int:
+        """Checks in a row, before a service is healthy. A flapping one waits up to two minutes."""
+        return round(2 ** min(falls, 6))
+
+    def as_near_ms(self, rtt_ms: float) -> float:
+        """A host that is no more than this farther away is as near: as the racks of one zone are."""
+        return 0.1 * rtt_ms + 0.2
 
     def surprise_ms(self, rtt_ms: float) -> float:
         return self.surprise_share * rtt_ms + self.surprise_floor_ms

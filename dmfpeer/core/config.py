@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from dmfpeer.core import limits
-from dmfpeer.core.members.cards import Card, check_targets
+from dmfpeer.core.members.cards import Card, Offer, check_target_tags, check_targets
 from dmfpeer.errors import InputError
 from dmfpeer.tuning import DEFAULT, Tuning
 
@@ -18,6 +18,8 @@ class PeerConfig:
     interval_s: float = 1.0
     neighbors: int = 128
     targets: tuple[str, ...] = ()
+    target_tags: Mapping[str, dict[str, str]] = field(default_factory=dict)  # by target
+    services: Mapping[str, int] = field(default_factory=dict)  # their ports
     metrics: str = ""
     directed: bool = False  # learn the two directions of a pair apart; a real round trip has only one
     epoch_s: float = 0.0  # the date at which the driver's clock read 0
@@ -27,6 +29,7 @@ class PeerConfig:
         try:
             self.card().check()
             check_targets(self.targets)
+            check_target_tags(self.target_tags)
         except ValueError as error:
             raise InputError(str(error)) from None
         if not 1 <= self.neighbors <= limits.MAX_NEIGHBORS:
@@ -37,4 +40,7 @@ class PeerConfig:
             )
 
     def card(self) -> Card:
-        return Card(self.name, self.host, self.port, tags=dict(self.tags), metrics=self.metrics)
+        offers = {name: Offer(port, healthy=False) for name, port in self.services.items()}
+        return Card(
+            self.name, self.host, self.port, tags=dict(self.tags), metrics=self.metrics, services=offers
+        )

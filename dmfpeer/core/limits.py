@@ -7,10 +7,12 @@ MAX_NAME_BYTES = 128
 # A card with its tags must fit in one ordinary exchange.
 MAX_TAGS = 32
 MAX_TAG_BYTES = 1024
+MAX_SERVICES = 32
 # An update takes time in proportion to the neighbors.
 MAX_NEIGHBORS = 1024
 # Results for targets travel with the record of each peer that probes them.
 MAX_TARGETS = 32
+MAX_TARGET_TAG_BYTES = 2048
 MAX_CLUSTER_TARGETS = 1024
 # Unreachable peers that one record lists. Both ends list a pair, so twice as many are known.
 MAX_LISTED_CUTS = 128

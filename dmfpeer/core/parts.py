@@ -22,6 +22,7 @@ from dmfpeer.core.incidents.watch import Watches
 from dmfpeer.core.learning.learner import Learner
 from dmfpeer.core.learning.targets import Targets
 from dmfpeer.core.members.identity import Identity
+from dmfpeer.core.members.services import Services
 from dmfpeer.core.members.suspicion import Suspicion
 from dmfpeer.core.members.table import Members
 from dmfpeer.core.paths.accuracy import Accuracy
@@ -38,6 +39,7 @@ class Parts:
         self.context = context
         self.members = members = Members(context)
         self.identity = identity = Identity(context, members)
+        self.services = Services(context, identity)
         self.suspicion = suspicion = Suspicion(context, members)
         self.records = records = Records(context)
 

@@ -104,6 +104,13 @@ class Peer:
     def set_tags(self, tags: Mapping[str, str]) -> None:
         self._parts.identity.set_tags(tags)
 
+    def set_services(self, ports: Mapping[str, int]) -> None:
+        self._parts.services.replace(ports)
+
+    def checked(self, service: str, passed: bool) -> None:
+        """The outcome of a check of one of this host's services."""
+        self._parts.services.checked(service, passed)
+
     def set_host(self, host: str) -> None:
         """The address to advertise has changed."""
         self._parts.identity.advertise(host)

@@ -10,7 +10,14 @@ import msgspec
 
 from dmfpeer.core import limits
 from dmfpeer.core.incidents.incident import Incident, Letter, Sighting
-from dmfpeer.core.members.cards import Card, Counter32, check_host, check_name, check_targets
+from dmfpeer.core.members.cards import (
+    Card,
+    Counter32,
+    check_host,
+    check_name,
+    check_target_tags,
+    check_targets,
+)
 from dmfpeer.core.records import layout, positions, quality
 from dmfpeer.model.vectors import MODEL_ID
 
@@ -95,6 +102,7 @@ class Note(msgspec.Struct, array_like=True, frozen=True, gc=False):
     id: Id
     cuts: Annotated[bytes, msgspec.Meta(max_length=4 * limits.MAX_LISTED_CUTS)]  # short ids
     targets: dict[str, tuple[Rtt | None, Age]]  # None where probes fail
+    target_tags: dict[str, dict[str, str]] = {}
 
 
 class Message(msgspec.Struct, omit_defaults=True, gc=False):
@@ -181,6 +189,7 @@ def check_contents(model: str, cards: list[Card], packed: bytes, notes: list[Not
         card.check()
     for note in notes:
         check_targets(list(note.targets))
+        check_target_tags(note.target_tags)
         if len(note.cuts) % 4:
             raise ValueError("a list of cuts has the wrong length")
     if model == MODEL_ID and len(packed) % layout.RECORD.itemsize:

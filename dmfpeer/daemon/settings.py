@@ -23,6 +23,9 @@ if TYPE_CHECKING:
     from dmfpeer.core.config import PeerConfig
 
 PEER_PORT = 7470
+DNS_DOMAIN = "dmfpeer.internal"
+# It leaves room for any host's name before it.
+MAX_DOMAIN_CHARS = 100
 ENV_PREFIX = "DMFPEER_"
 LOG_LEVELS = ("debug", "info", "warning", "error")
 # Three series a peer: past this, one scrape would hold the event loop for tens of milliseconds.
@@ -47,13 +50,18 @@ class Option(NamedTuple):
         return isinstance(self.default, list | dict)
 
 
+class Service(NamedTuple):
+    port: int
+    path: str  # to GET; empty where a TCP connection is the check
+
+
 def flag_of(key: str) -> str:
     return "--" + key.replace("_", "-")
 
 
 def _split(key: str, text: str) -> list[str]:
     """The items of a variable. Only a tag's value may hold a space."""
-    items = text.split(",") if key == "tag" else text.replace(",", " ").split()
+    items = text.split(",") if key.endswith("tag") else text.replace(",", " ").split()
     return [item.strip() for item in items if item.strip()]
 
 
@@ -67,7 +75,7 @@ def _local(default_port: int) -> Callable[[str], Address]:
     return lambda text: parse_address(text, default_port)
 
 
-def _metrics(text: str) -> Address | None:
+def _optional(text: str) -> Address | None:
     return parse_address(text, None) if text else None
 
 
@@ -104,6 +112,31 @@ def _targets(items: _Pairs) -> dict[str, str]:
     return {name: parse_host(host) for name, host in _pairs(items, "NAME=HOST").items()}
 
 
+def _services(items: _Pairs) -> dict[str, Service]:
+    services: dict[str, Service] = {}
+    for name, text in _pairs(items, "NAME=PORT[/PATH]").items():
+        match = re.fullmatch(r"([0-9]{1,5})(/[!-~]{0,1000})?", text)
+        if not match or not 0 < int(match[1]) <= 65535:
+            raise ValueError(
+                f"{text[:80]!r} is not PORT or PORT/PATH, with a port of this host from 1 to 65535 "
+                "and a path as a URL has it"
+            )
+        service = Service(int(match[1]), match[2] or "")
+        if services.setdefault(name.lower(), service) != service:
+            raise ValueError(f"{name[:80]!r} is given twice, with different values")
+    return services
+
+
+def _domain(text: str) -> str:
+    if is_ip(name := parse_host(text).lower().removesuffix(".")) or len(name) > MAX_DOMAIN_CHARS:
+        raise ValueError(f"{text!r} is not a DNS name of up to {MAX_DOMAIN_CHARS} characters")
+    return name
+
+
+def _target_tags(items: _Pairs) -> dict[str, str]:
+    return _pairs(items, "NAME:KEY=VALUE")
+
+
 def _metrics_peers(count: int) -> int:
     if not 0 <= count <= MAX_METRICS_PEERS:
         raise ValueError(f"it must be from 0 to {MAX_METRICS_PEERS}")
@@ -131,11 +164,17 @@ class Settings:
     ]
     api: Annotated[Address, Option("HOST:PORT", "REST, metrics and web page.", _local(API_PORT), DEFAULT_API)]
     api_hosts: Annotated[tuple[str, ...], Option("NAME", "A DNS name of the API.", _hosts, [])]
-    metrics: Annotated[Address | None, Option("HOST:PORT", "A further port with /metrics alone.", _metrics)]
+    metrics: Annotated[Address | None, Option("HOST:PORT", "A further port with /metrics alone.", _optional)]
     metrics_peers: Annotated[int, Option("N", "Most peers with series of their own.", _metrics_peers, 64)]
     state_dir: Annotated[Path, Option("PATH", "Folder of the state file, for warm restarts.", _path)]
     tags: Annotated[dict[str, str], Option("KEY=VALUE", "A label to filter by.", _pairs, {})]
     targets: Annotated[dict[str, str], Option("NAME=HOST", "A host with no daemon.", _targets, {})]
+    target_tags: Annotated[dict[str, str], Option("NAME:KEY=VALUE", "A label of a target.", _target_tags, {})]
+    services: Annotated[
+        dict[str, Service], Option("NAME=PORT[/PATH]", "A service of this host, to check.", _services, {})
+    ]
+    dns: Annotated[Address | None, Option("HOST:PORT", "Answer DNS queries, on UDP and TCP.", _optional)]
+    dns_domain: Annotated[str, Option("NAME", "The domain of those queries.", _domain, DNS_DOMAIN)]
     interval_s: Annotated[float, Option("SECONDS", "One tick: a probe and an exchange.", float, 1.0)]
     neighbors: Annotated[int, Option("N", "Most peers probed at a time.", int, 128)]
     log_level: Annotated[str, Option("LEVEL", "debug, info, warning or error.", _log_level, "info")]
@@ -145,8 +184,20 @@ class Settings:
 
         return PeerConfig(
             self.name, host, port, tags=self.tags, interval_s=self.interval_s, neighbors=self.neighbors,
-            targets=tuple(self.targets), metrics=metrics,
+            targets=tuple(self.targets), target_tags=self._tags_by_target(), metrics=metrics,
+            services={name: service.port for name, service in self.services.items()},
         )  # fmt: skip
+
+    def _tags_by_target(self) -> dict[str, dict[str, str]]:
+        """A name or a key may itself hold a colon, so the longest name that fits is the one meant."""
+        found: dict[str, dict[str, str]] = {}
+        for text, value in self.target_tags.items():
+            names = [name for name in self.targets if text[: len(name) + 1].lower() == f"{name}:".lower()]
+            if not names:
+                raise InputError(f"the target tag {text[:80]!r} does not begin with a target's name and ':'")
+            name = max(names, key=len)
+            found.setdefault(name, {})[text[len(name) + 1 :]] = value
+        return found
 
 
 _BY_FIELD: dict[str, Option] = {name: kind.__metadata__[0] for name, kind in Settings.__annotations__.items()}

@@ -48,7 +48,10 @@ def clouds(args):
         run(mesh, range(start, start + 30))
         across = 0
         for host, peer in mesh.peers.items():
-            names = {peer.view.cards[row].name for row in peer.view.nearest(SELF, hosts, {}, mesh.now)[0]}
+            names = {
+                peer.view.cards[row].name
+                for row in peer.view.nearest(SELF, hosts, peer.view.select({}), mesh.now)[0]
+            }
             across += sum(Mesh.name(other) in names for other in np.flatnonzero(mesh.links.cut[host]))
         dead = sum(peer.view.status.member_counts()["dead"] for peer in mesh.peers.values())
         print(

@@ -78,7 +78,7 @@ class Fleet(Mesh):
 
     def nearest(self, asked, limit=10_000):
         view = self.peers[asked].view
-        rows, _ = view.nearest(SELF, limit, {}, self.now)
+        rows, _ = view.nearest(SELF, limit, view.select({}), self.now)
         return [int(view.cards[row].name.removeprefix("host-")) for row in rows]
 
     def states(self, asked):

@@ -126,4 +126,5 @@ class Publisher:
         if not paths.cuts and not targets:
             return None
         cut = np.flatnonzero(paths.cut & (members.state == ALIVE))[: limits.MAX_LISTED_CUTS]
-        return Note(members.ids.item(SELF), members.short_ids[cut].astype("<u4").tobytes(), targets)
+        tags = {name: each for name, each in self._context.config.target_tags.items() if name in targets}
+        return Note(members.ids.item(SELF), members.short_ids[cut].astype("<u4").tobytes(), targets, tags)

@@ -20,7 +20,7 @@ from dmfpeer.core.members.cards import SUSPECT, Card
 from dmfpeer.core.members.table import Members
 from dmfpeer.core.records import layout, positions, quality
 from dmfpeer.core.records.table import Records
-from dmfpeer.core.wire import Digest, Message, Note
+from dmfpeer.core.wire import Digest, Message, Note, encode
 
 RECORD_BYTES = layout.RECORD.itemsize
 
@@ -168,9 +168,8 @@ class Spreading:
 
 
 def _card_bytes(card: Card) -> int:
-    tags = sum(len(key) + len(value) + 2 for key, value in card.tags.items())
-    return 12 + len(card.name) + len(card.host) + len(card.metrics) + tags
+    return len(encode(card))
 
 
 def _note_bytes(note: Note | None) -> int:
-    return 0 if note is None else 14 + len(note.cuts) + sum(len(name) + 20 for name in note.targets)
+    return 0 if note is None else len(encode(note))

@@ -41,7 +41,21 @@ class Targets:
             row = min(self.reports, key=lambda row: self._solve_due.get(row, 0))
             if self._solve_due.get(row, 0) <= self._context.tick:
                 self._solve_due[row] = self._context.tick + self._tuning.target_ticks // 2
+                self._tag(row)
                 self._solve(row)
+
+    def _tag(self, row: int) -> None:
+        """It has the tags of all its probers. Where they differ on a key, the least value wins."""
+        members, wanted = self._members, self._members.ids.item(row)
+        given = [self._records.notes[prober].target_tags for prober in self.reports[row]]
+        tags = {
+            tag
+            for by_name in given
+            for name, each in by_name.items()
+            if target_id(name) == wanted
+            for tag in each.items()
+        }
+        members.tag_target(row, dict(sorted(dict(sorted(tags, reverse=True)).items())[: limits.MAX_TAGS]))
 
     def _solve(self, row: int) -> None:
         members, records = self._members, self._records

@@ -2,7 +2,8 @@
 
 import hashlib
 import ipaddress
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Collection, Mapping, Sequence
 from functools import lru_cache
 from typing import Annotated, Any
 
@@ -17,6 +18,16 @@ STATE_NAMES = ("alive", "suspect", "dead", "left", "target")
 
 Counter32 = Annotated[int, msgspec.Meta(ge=0, lt=2**32)]
 
+# With the underscore of an SRV name before it, this is one label of a DNS name.
+_SERVICE_NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,61}")
+
+
+class Offer(msgspec.Struct, array_like=True, frozen=True, gc=False):
+    """A member's service."""
+
+    port: Annotated[int, msgspec.Meta(ge=1, le=65535)]
+    healthy: bool
+
 
 class Card(msgspec.Struct, array_like=True, frozen=True, gc=False):
     name: str
@@ -27,6 +38,7 @@ class Card(msgspec.Struct, array_like=True, frozen=True, gc=False):
     tags: dict[str, str] = {}
     metrics: str = ""
     outward_only: bool = False  # nobody can connect to it, so nobody should try
+    services: dict[str, Offer] = {}  # a peer that knows of no services passes a card on without them
 
     @property
     def address(self) -> str:
@@ -44,6 +56,7 @@ class Card(msgspec.Struct, array_like=True, frozen=True, gc=False):
         check_name(self.name)
         check_tags(self.tags)
         check_host(self.host)
+        check_services(self.services)
         if len(self.metrics) > 2 * limits.MAX_NAME_BYTES or not self.metrics.isprintable():
             raise ValueError("the metrics address is not HOST:PORT")
 
@@ -75,8 +88,19 @@ def check_tags(tags: Mapping[str, str]) -> None:
     for key, value in tags.items():
         if not key or "=" in key or not (key + value).isprintable():
             raise ValueError(f"the tag {key[:40]!r} must be KEY=VALUE in printable text")
-    if sum(len((key + value).encode()) for key, value in tags.items()) > limits.MAX_TAG_BYTES:
+    if tag_bytes(tags) > limits.MAX_TAG_BYTES:
         raise ValueError(f"the tags are longer than {limits.MAX_TAG_BYTES} bytes in all")
+
+
+def check_services(names: Collection[str]) -> None:
+    if len(names) > limits.MAX_SERVICES:
+        raise ValueError(f"{len(names)} services are more than the limit of {limits.MAX_SERVICES}")
+    for name in names:
+        if not _SERVICE_NAME.fullmatch(name):
+            raise ValueError(
+                f"DNS cannot carry the service name {name[:80]!r}; use up to 62 of a-z, 0-9, '-' and '_', "
+                "with a letter or a digit first"
+            )
 
 
 def check_targets(names: Sequence[str]) -> None:
@@ -86,6 +110,17 @@ def check_targets(names: Sequence[str]) -> None:
         check_name(name)
     if len({name.casefold() for name in names}) < len(names):
         raise ValueError("two targets have the same name")
+
+
+def check_target_tags(by_target: Mapping[str, Mapping[str, str]]) -> None:
+    for tags in by_target.values():
+        check_tags(tags)
+    if sum(map(tag_bytes, by_target.values())) > limits.MAX_TARGET_TAG_BYTES:
+        raise ValueError(f"the targets' tags are longer than {limits.MAX_TARGET_TAG_BYTES} bytes in all")
+
+
+def tag_bytes(tags: Mapping[str, str]) -> int:
+    return sum(len((key + value).encode()) for key, value in tags.items())
 
 
 @lru_cache(maxsize=4096)

@@ -12,7 +12,7 @@ from dmfpeer.core import limits
 from dmfpeer.core.columns import SELF
 from dmfpeer.core.context import Context
 from dmfpeer.core.events import Relocated
-from dmfpeer.core.members.cards import ALIVE, LEFT, SUSPECT, Card, check_tags
+from dmfpeer.core.members.cards import ALIVE, LEFT, SUSPECT, Card, Offer, check_tags
 from dmfpeer.core.members.table import Members
 from dmfpeer.core.orders import Contact
 from dmfpeer.core.wire import Sender
@@ -65,6 +65,10 @@ class Identity:
         if tags != self.card.tags:
             self.revise(tags=dict(tags))
 
+    def set_services(self, offers: dict[str, Offer]) -> None:
+        if offers != self.card.services:
+            self.revise(services=offers)
+
     def leave(self) -> bool:
         """False if there is nobody to tell, because the name is another host's."""
         if not self.yielding:
@@ -74,6 +78,7 @@ class Identity:
     def hear(self, card: Card) -> None:
         """Answer what others say about this name."""
         own = self.card
+        card = msgspec.structs.replace(card, services=card.services or own.services)
         if card.incarnation < own.incarnation or card == own or own.state == LEFT or not own.host:
             return
         elsewhere = card.port != own.port or card.host not in (own.host, *self._former_hosts)

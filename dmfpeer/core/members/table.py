@@ -69,7 +69,9 @@ class Members(Table):
             self.put(row, card, news=True)
             if card.address != held.address:
                 self._context.emit(Moved(row))
-        elif card.incarnation == held.incarnation and (card.tags, card.metrics) != (held.tags, held.metrics):
+        elif card.precedence == held.precedence and card.services and not held.services:
+            self.put(row, msgspec.structs.replace(held, services=card.services), news=True)
+        elif card.incarnation == held.incarnation and _contradicts(card, held):
             # Two lives used one incarnation. The member settles it once it hears of the other card.
             self._context.emit(CardChanged(row, news=True))
 
@@ -99,6 +101,11 @@ class Members(Table):
 
     def mark_target(self, row: int, *, down: bool) -> None:
         self.down[row] = down
+
+    def tag_target(self, row: int, tags: dict[str, str]) -> None:
+        if tags != self.cards[row].tags:
+            self.cards[row] = Card(self.cards[row].name, tags=tags)
+            self._context.emit(CardChanged(row, news=False))
 
     def remember(self, cards: Iterable[Card]) -> None:
         self.lost.extend(card for card in cards if not self.is_self(card.name))
@@ -170,3 +177,11 @@ class Members(Table):
     def _drop_indexes(self) -> None:
         for name in ("by_id", "short_ids", "_by_short_id"):
             self.__dict__.pop(name, None)
+
+
+def _contradicts(card: Card, held: Card) -> bool:
+    return (card.tags, card.metrics, card.services or held.services) != (
+        held.tags,
+        held.metrics,
+        held.services,
+    )

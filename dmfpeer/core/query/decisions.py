@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from dmfpeer.core.columns import Rows
-from dmfpeer.core.query.estimator import PREDICTED, UNKNOWN, Answer
+from dmfpeer.core.query.estimator import UNKNOWN, Answer
 from dmfpeer.core.query.view import View, smallest
 from dmfpeer.model.vectors import Floats
 
@@ -39,14 +39,11 @@ class Placement:
         self._rtt_ms.append(self._view.cost_ms(self._view.distances(client, self._rows, now, interval=False)))
 
     def best(self, objective: Objective, limit: int, now: float) -> list[Candidate]:
-        """The cheapest of many tends to be one that is predicted too low, so wide intervals count as cost."""
         tuning = self._view.config.tuning
         finalists = rank(self._rows, self._rtt_ms, objective, limit + tuning.runners_up)
         rows = np.array([row for row, _ in finalists], np.intp)
         pairs = np.repeat(self._clients, len(rows)), np.tile(rows, len(self._clients))
-        found = self._view.distances(*pairs, now)
-        excess_ms = np.maximum(found.high_ms - tuning.sure_reach * found.rtt_ms, 0)
-        cost_ms = self._view.cost_ms(found) + excess_ms / 2 * (found.source == PREDICTED)
+        cost_ms = self._view.cautious_cost_ms(self._view.distances(*pairs, now))
         return rank(rows, cost_ms.reshape(len(self._clients), -1), objective, limit)
 
 

@@ -21,7 +21,7 @@ class Gauged:
         rows: Rows = hosts[hosts != SELF]
         if len(rows) <= self._limit:
             return rows
-        ranked = view.nearest(SELF, 4 * half, {}, now)[0].tolist()
+        ranked = view.nearest(SELF, 4 * half, view.select({}), now)[0].tolist()
         kept = [row for row in self._near if row in ranked]
         self._near = list(dict.fromkeys(ranked[: (half + 3) // 4] + kept + ranked))[:half]
         # Targets were asked for by name, so they come before the members that only fill places.

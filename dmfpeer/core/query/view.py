@@ -9,13 +9,14 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from dmfpeer.core.columns import Rows
+from dmfpeer.core.columns import SELF, Rows
 from dmfpeer.core.incidents.listing import Listed
 from dmfpeer.core.members.cards import ALIVE, FREE, SUSPECT, TARGET, Card, member_id, target_id
 from dmfpeer.core.parts import Parts
-from dmfpeer.core.query.estimator import Answer, Estimator
+from dmfpeer.core.query.estimator import PREDICTED, Answer, Estimator
 from dmfpeer.core.query.naming import Misplaced, name_sites
 from dmfpeer.core.query.notes import NoteIndex
+from dmfpeer.core.query.offers import Offers
 from dmfpeer.core.query.sites import Site, site_tree
 from dmfpeer.core.query.status import Status
 from dmfpeer.core.query.tags import Unknown, hint
@@ -48,7 +49,9 @@ class View:
         self.config = parts.context.config
         self.status = Status(parts)
         self.generation = 0  # rises at each tick, and when a member or a cut changes
-        self.tags = parts.tags
+        self.card_changes = 0
+        self.tags, self.offers = parts.tags, Offers(parts.members)
+        self.offers.changed(SELF)
         self._ledger, self._quality = parts.ledger, parts.quality
         self._context, self._members, self._records = parts.context, parts.members, parts.records
         self._notes = NoteIndex(parts.members, parts.records)
@@ -72,12 +75,14 @@ class View:
     def hosts(self, states: Sequence[int] = range(FREE)) -> Rows:
         return np.flatnonzero(np.isin(self._members.state, states))
 
-    def select(self, tags: Mapping[str, str], *, targets: bool = False) -> Rows:
-        """The live members that have all of these tags. Targets have no tags. Raises UnknownTag."""
+    def select(self, tags: Mapping[str, str], *, targets: bool = False, service: str | None = None) -> Rows:
+        """The live members that have all of these tags, and the service in good health. Raises Unknown."""
         members = self._members
         chosen = members.state == ALIVE
-        if targets and not tags:
+        if targets:
             chosen |= members.state == TARGET
+        if service is not None:
+            chosen &= self.offers.healthy(service)
         return np.flatnonzero(chosen & self.tags.having(tags) if tags else chosen)
 
     def sites(self) -> Sites:
@@ -112,6 +117,16 @@ class View:
                 self._resolved[text] = row
         return row
 
+    def member_called(self, name_id: int) -> int | None:
+        """The row of the member with this id, unless it is dead or has left."""
+        row = self._members.row_of.get(name_id)
+        return row if row is not None and self._members.state.item(row) <= SUSPECT else None
+
+    def member_at(self, host: str) -> int:
+        """The row of the one live member at this IP address, or else this peer's own."""
+        rows = [row for row in self._addresses.get(host, ()) if self._members.state.item(row) == ALIVE]
+        return rows[0] if len(rows) == 1 else SELF
+
     def is_member_host(self, host: str) -> bool:
         return host in self._addresses
 
@@ -126,9 +141,13 @@ class View:
         excess = np.fmax(found.loss - 2 * self._quality.typical_loss - tuning.tolerated_loss, 0)
         return found.rtt_ms + tuning.loss_cost_ms * excess
 
-    def nearest(self, a: int, limit: int, tags: Mapping[str, str], now: float) -> tuple[Rows, Answer]:
-        """The live members that `a` is known or predicted to reach, cheapest first, with their answers."""
-        rows = self.select(tags)
+    def cautious_cost_ms(self, found: Answer) -> Each:
+        """The cheapest of many tends to be one that is predicted too low, so a wide interval counts as cost."""
+        excess_ms = np.maximum(found.high_ms - self.config.tuning.sure_reach * found.rtt_ms, 0)
+        return self.cost_ms(found) + excess_ms / 2 * (found.source == PREDICTED)
+
+    def nearest(self, a: int, limit: int, rows: Rows, now: float) -> tuple[Rows, Answer]:
+        """Those of the rows that `a` is known or predicted to reach, cheapest first, with their answers."""
         rows = rows[rows != a]
         if len(rows) > limit + MANY_ROWS:
             rows = rows[smallest(self.cost_ms(self.distances(a, rows, now, interval=False)), limit)]
@@ -139,8 +158,10 @@ class View:
     def expire(self) -> None:
         self.generation += 1
 
-    def card_changed(self, _row: int) -> None:
+    def card_changed(self, row: int) -> None:
         self.expire()
+        self.card_changes += 1
+        self.offers.changed(row)
         self._resolved.clear()
         self.tags.changed()
         self._labels = None

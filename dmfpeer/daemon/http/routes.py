@@ -115,7 +115,7 @@ class Routes:
             rows, found = groups.nearest(view, group, view.select(tags), limit, clock.now())
             name = group.name
         else:
-            rows, found = view.nearest(origin, limit, tags, clock.now())
+            rows, found = view.nearest(origin, limit, view.select(tags), clock.now())
             name = view.cards[origin].name
         pieces = render.nearest(view, name, rows, found)
         if len(rows) > render.ROWS_A_PIECE:

@@ -33,7 +33,7 @@ def run(check: bool, **flags: Any) -> None:
     """Run the daemon.
 
     Each setting is a flag, a variable (--key-file is DMFPEER_KEY_FILE) or a key of the --config file, in
-    that order of precedence. SIGHUP reloads keys and tags; SIGTERM leaves the cluster.
+    that order of precedence. SIGHUP reloads keys, tags and services; SIGTERM leaves the cluster.
     """
     from dmfpeer.daemon import cpu
 

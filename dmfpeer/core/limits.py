@@ -39,6 +39,7 @@ MAX_CARD_NEWS, MAX_RECORD_NEWS = 256, 8
 MAX_HELD_TICKETS = 1024
 MAX_WAITING_PROBES = 16
 MAX_SCORES = 64
+MAX_ORIGINS = 64  # askers whose rankings are held steady
 MAX_CASES, MAX_LETTERS = 4, 8
 # Hosts that one step of learning or choosing looks at. Past these it takes a sample.
 MAX_COMPARED, MAX_SEARCHED, MAX_LANDMARKS, MAX_PROBERS = 256, 2048, 32, 64

@@ -64,6 +64,11 @@ class Metrics(Collector):
         yield from self._group_gauges()
         yield from self._totals()
 
+        offers = self._view.cards[SELF].services
+        healthy = np.array([offer.healthy for offer in offers.values()], np.float64)
+        meaning = "1 if this host's service passes its checks."
+        yield _gauges("service_healthy", meaning, ["service"], [(name,) for name in offers], healthy)
+
         members = GaugeMetricFamily("dmfpeer_members", "Hosts known, this one included.", labels=["state"])
         for state, count in self._view.status.member_counts().items():
             members.add_metric([state], count)
@@ -123,6 +128,7 @@ class Metrics(Collector):
         rejected.update(self._view.status.rejected)
         for name, meaning, label, counts in (
             ("dmfpeer_exchanges", "Exchanges that this peer began.", "result", self._counters.exchanges),
+            ("dmfpeer_dns_queries", "DNS queries, by their answer.", "result", self._counters.dns),
             ("dmfpeer_rejected", "Messages, records and connections refused.", "reason", rejected),
         ):
             family = CounterMetricFamily(name, meaning, labels=[label])

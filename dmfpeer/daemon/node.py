@@ -9,7 +9,6 @@ import random
 import socket
 import threading
 import time
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -20,6 +19,7 @@ from dmfpeer.core.peer import Peer
 from dmfpeer.core.query.tag_check import TagCheck
 from dmfpeer.daemon import clock
 from dmfpeer.daemon.address import Address, family_of, unzoned
+from dmfpeer.daemon.checks import Checks
 from dmfpeer.daemon.counters import Counters
 from dmfpeer.daemon.incident_log import IncidentLog
 from dmfpeer.daemon.memory import release_free_memory
@@ -90,6 +90,7 @@ class Node:
         remotes = [*settings.join, *filter(None, [settings.advertise])]
         hosts = [address.host for address in remotes] + list(settings.targets.values())
         self._resolver = Resolver(hosts, settings.interval_s)
+        self._checks = Checks(self._peer, settings.services, supervisor, self._zones, source)
         self.server = ExchangeServer(self._peer, keyring, self.counters, self._zones)
         self._client = ExchangeClient(self._peer, keyring, self.counters, self._zones, source)
         self._stopwatch = Stopwatch(self.counters)
@@ -117,15 +118,17 @@ class Node:
             self._supervisor.spawn("exchange", self._client.exchange(call))
         self.metrics.take(orders.events)
         self._incident_log.take(orders.events)
+        self._checks.tick()
         self._tag_check.tick()
         self._save_if_due()
         if next(self._ticks) % TRIM_EVERY_TICKS == 0:
             release_free_memory()
         self.log_problems()
 
-    def reload(self, keys: list[Key], tags: Mapping[str, str]) -> None:
+    def reload(self, keys: list[Key], settings: Settings) -> None:
         self._keyring.keys = keys
-        self._peer.set_tags(tags)
+        self._peer.set_tags(settings.tags)
+        self._checks.replace(settings.services)
         self._until_save = 0  # the file must name the new keys before the old ones go
 
     async def leave(self) -> None:
@@ -161,6 +164,7 @@ class Node:
             **card.summary(),
             **account,
             **self._prober.status(account["neighbors"], card.host),
+            "services": self._checks.status(),
             "probe_clock": self._stopwatch.clock,
             "version": __version__,
             "interval_s": self.settings.interval_s,

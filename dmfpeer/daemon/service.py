@@ -14,6 +14,7 @@ from typing import Any
 import uvloop
 
 from dmfpeer import __version__
+from dmfpeer.daemon import clock
 from dmfpeer.daemon.address import Address
 from dmfpeer.daemon.http.api import Api
 from dmfpeer.daemon.http.listener import Listener, drop_default_headers
@@ -34,7 +35,7 @@ log = logging.getLogger(__name__)
 # may keep its connection between queries.
 PEER_PATIENCE_S = 6.0
 API_PATIENCE_S = 20.0
-RELOADABLE = ("key_file", "tags", "log_level")
+RELOADABLE = ("key_file", "tags", "services", "log_level")
 
 
 def run(flags: Mapping[str, Any]) -> None:
@@ -109,7 +110,22 @@ class Service:
         for sock, listener in listeners.items():
             stack.callback(listener.close)
             await listener.start(sock)
+        if settings.dns:
+            await self._open_dns(settings.dns, node, stack)
         return node
+
+    async def _open_dns(self, address: Address, node: Node, stack: contextlib.AsyncExitStack) -> None:
+        from dmfpeer.daemon.dns.replies import Replies
+        from dmfpeer.daemon.dns.server import DnsServer
+        from dmfpeer.daemon.dns.zone import Zone
+
+        tcp = bind(address, socket.SOCK_STREAM, "--dns")
+        udp = bind(listening := local_address(tcp), socket.SOCK_DGRAM, "--dns")
+        zone = Zone(node.view, node.why_not_ready, clock.now)
+        server = DnsServer(Replies(zone, node.view, self._settings.dns_domain, node.counters), udp, tcp)
+        await server.start()
+        stack.callback(server.close)
+        self._summary += f", DNS on {listening}"
 
     async def _tick_forever(self, node: Node) -> None:
         """Only this loop feeds the watchdog, so systemd restarts a daemon that has stopped ticking."""
@@ -137,7 +153,7 @@ class Service:
             keys = await in_thread(lambda: read_keys(settings.key_file))
         except DmfpeerError as error:
             return printable(f"the last reload failed, and changed nothing: {error}")
-        node.reload(keys, settings.tags)
+        node.reload(keys, settings)
         logging.getLogger("dmfpeer").setLevel(settings.log_level.upper())
         log.info("reloaded; keys: %s; tags: %s", ", ".join(self._keyring.fingerprints), settings.tags)
         changed = (field for field in KEYS if getattr(settings, field) != getattr(self._settings, field))

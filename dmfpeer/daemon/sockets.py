@@ -2,19 +2,27 @@
 
 import contextlib
 import errno
+import resource
 import socket
 
-from dmfpeer.daemon.address import Address, family_of, socket_address, zoned_host
+from dmfpeer.daemon.address import Address, family_of, socket_address, unmapped, zoned_host
 from dmfpeer.daemon.resolver import look_up
 from dmfpeer.errors import DmfpeerError
 
 BACKLOG = 1024
+MAX_CONNECTIONS = 256
+# What a daemon holds open at rest, and a few for its state file and DNS.
+OWN_DESCRIPTORS = 32
+PKTINFO_BYTES = socket.CMSG_SPACE(20)
+_IP_PKTINFO = 8  # Python 3.11 lacks the constant
 _TCP_NOTSENT_LOWAT = 25  # some builds of Python lack the constant
 _ADVICE = {
     errno.EADDRINUSE: "stop the program that has the port, or choose another",
     errno.EADDRNOTAVAIL: "give an address of this host",
     errno.EACCES: "choose a port above 1023",
 }
+
+Ancillary = list[tuple[int, int, bytes]]
 
 
 def bind(address: Address, kind: socket.SocketKind, flag: str) -> socket.socket:
@@ -41,6 +49,48 @@ def bind(address: Address, kind: socket.SocketKind, flag: str) -> socket.socket:
             f"cannot listen on {address} ({protocol}): {error.strerror}; {advice} with {flag}"
         ) from None
     return sock
+
+
+def connection_limit() -> int:
+    """For each port. All four together leave a fifth of the spare descriptors for outgoing connections."""
+    spare = resource.getrlimit(resource.RLIMIT_NOFILE)[0] - OWN_DESCRIPTORS
+    return max(2, min(spare // 5, MAX_CONNECTIONS))
+
+
+def is_local(host: str) -> bool:
+    try:
+        with socket.socket(family_of(host), socket.SOCK_DGRAM) as sock:
+            sock.bind(socket_address(host, 0))
+    except OSError:
+        return False
+    return True
+
+
+def note_destinations(sock: socket.socket) -> None:
+    """Have each datagram come with the address that it was sent to."""
+    if sock.family == socket.AF_INET6:
+        sock.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_RECVPKTINFO, 1)
+    else:
+        sock.setsockopt(socket.IPPROTO_IP, _IP_PKTINFO, 1)
+
+
+def dialed_host(ancillary: Ancillary) -> str:
+    for level, _, value in ancillary:
+        if level == socket.IPPROTO_IP:
+            return socket.inet_ntoa(value[4:8])
+        return unmapped(socket.inet_ntop(socket.AF_INET6, value[:16]))
+    return "127.0.0.1"
+
+
+def reply_source(ancillary: Ancillary) -> Ancillary:
+    """Reply from the address that was asked, on a host with several; routing picks the interface."""
+    for level, kind, value in ancillary:
+        if (level, kind) == (socket.IPPROTO_IP, _IP_PKTINFO):
+            return [(level, kind, bytes(4) + value[4:])]
+        if (level, kind) == (socket.IPPROTO_IPV6, socket.IPV6_PKTINFO):
+            link_local = value[:2] == b"\xfe\x80"
+            return [(level, kind, value if link_local else value[:16] + bytes(4))]
+    return []
 
 
 def delay_acks(sock: socket.socket) -> None:

@@ -9,7 +9,7 @@ import pytest
 
 from dmfpeer.core.gossip.tickets import NO_TICKET
 from dmfpeer.core.orders import Frame
-from dmfpeer.daemon.http.listener import MAX_CONNECTIONS
+from dmfpeer.daemon.sockets import MAX_CONNECTIONS
 from dmfpeer.daemon.transport import sealing
 from dmfpeer.daemon.transport.exchange import EXCHANGE_PATH, MAX_ENVELOPE_BYTES
 from dmfpeer.daemon.transport.keys import generate_key, read_keys

@@ -9,7 +9,7 @@ from dmfpeer.core.members.identity import Identity
 
 
 class _Health:
-    """Two failures in three checks end it. The more often that has happened lately, the longer it must pass."""
+    """Two failures in three checks end it. The more often that has happened, the longer it must pass."""
 
     def __init__(self, port: int) -> None:
         self.offer = Offer(port, healthy=False)
@@ -32,12 +32,14 @@ class Services:
     def checked(self, name: str, passed: bool) -> None:
         health = self._health[name]
         health.recent.append(passed)
+        if health.offer.healthy:
+            healthy = passed or health.recent.count(False) < 2
+            fell = not healthy
+        else:
+            healthy = passed and health.passes + 1 >= self._tuning.passes_needed(health.falls)
+            fell = not passed and health.passes > 0
         health.passes = health.passes + 1 if passed else 0
-        health.falls *= self._tuning.fall_decay
-        if not health.offer.healthy:
-            healthy = health.passes >= self._tuning.passes_needed(health.falls)
-        elif not (healthy := passed or health.recent.count(False) < 2):
-            health.falls += 1
+        health.falls = health.falls * self._tuning.fall_decay + fell
         health.offer = Offer(health.offer.port, healthy)
         self._announce()
 

@@ -35,9 +35,12 @@ class Tags:
 
     def common_keys(self) -> list[str]:
         """As many keys as one member may have, the most used first."""
+        return self.all_keys()[: limits.MAX_TAGS]
+
+    def all_keys(self) -> list[str]:
         if self._keys is None:
             counts = Counter(chain.from_iterable(card.tags for card in self._members.cards))
-            self._keys = sorted(counts, key=lambda key: (-counts[key], key))[: limits.MAX_TAGS]
+            self._keys = sorted(counts, key=lambda key: (-counts[key], key))
         return self._keys
 
     def carriers(self, key: str) -> dict[str, Rows]:

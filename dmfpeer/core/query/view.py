@@ -142,7 +142,7 @@ class View:
         return found.rtt_ms + tuning.loss_cost_ms * excess
 
     def cautious_cost_ms(self, found: Answer) -> Each:
-        """The cheapest of many tends to be one that is predicted too low, so a wide interval counts as cost."""
+        """The cheapest of many tends to be one that is predicted too low, so wide intervals count as cost."""
         excess_ms = np.maximum(found.high_ms - self.config.tuning.sure_reach * found.rtt_ms, 0)
         return self.cost_ms(found) + excess_ms / 2 * (found.source == PREDICTED)
 

@@ -6,7 +6,6 @@ aiohttp has no limit on connections, so they are accepted here, a few at a time,
 import asyncio
 import contextlib
 import logging
-import resource
 import socket
 import time
 from collections import Counter
@@ -19,24 +18,16 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError, StreamWriter
 
 from dmfpeer.daemon.http.refusal import Refusal
+from dmfpeer.daemon.sockets import connection_limit
 
 log = logging.getLogger(__name__)
 # aiohttp logs a traceback for each request that is not HTTP; a port scan is not worth one.
 log.addFilter(lambda record: not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError)))
 
-MAX_CONNECTIONS = 256
-# What a daemon holds open at rest, and a few for its state file and DNS.
-OWN_DESCRIPTORS = 32
 # Room to name 1,000 clients in a placement query.
 MAX_URL_BYTES = 64 << 10
 
 Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
-
-
-def connection_limit() -> int:
-    """For each port. All three together leave a seventh of the spare descriptors for outgoing exchanges."""
-    spare = resource.getrlimit(resource.RLIMIT_NOFILE)[0] - OWN_DESCRIPTORS
-    return max(2, min(spare * 2 // 7, MAX_CONNECTIONS))
 
 
 async def drop_default_headers(_request: web.Request, response: web.StreamResponse) -> None:

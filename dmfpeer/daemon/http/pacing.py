@@ -8,8 +8,8 @@ from collections.abc import AsyncIterator
 from aiohttp import web
 
 from dmfpeer.daemon.http.encoding import Pieces
-from dmfpeer.daemon.http.listener import connection_limit
 from dmfpeer.daemon.http.refusal import busy
+from dmfpeer.daemon.sockets import connection_limit
 
 # A long answer gives the loop back after about this much work, or this many bytes.
 TURN_S = 0.002

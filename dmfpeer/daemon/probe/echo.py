@@ -24,14 +24,13 @@ from dmfpeer.daemon.probe.ports import SourcePorts, fill_route
 from dmfpeer.daemon.probe.timing import (
     MAX_CLOCK_STEP_NS,
     TOKEN_BYTES,
-    Ancillary,
     Flight,
     Outcome,
     Packet,
     Stopwatch,
     clock_offset_ns,
 )
-from dmfpeer.daemon.sockets import local_address
+from dmfpeer.daemon.sockets import local_address, note_destinations, reply_source
 from dmfpeer.daemon.transport.keys import Key, Keyring
 from dmfpeer.recent import Recent
 
@@ -43,7 +42,6 @@ _MAC_BYTES = 16
 _FIELDS = struct.Struct(f"!BBI{TOKEN_BYTES}s")
 PACKET_BYTES = _MAC_BYTES + _FIELDS.size
 _HELD_UNKNOWN = 0xFFFFFFFF
-_IP_PKTINFO = 8  # Python 3.11 lacks the constant
 _MSG_PROBE = 0x10  # look the route up, and send nothing
 
 
@@ -69,10 +67,7 @@ class Echo:
         self._takes_padding: Recent[str, bool] = Recent(MAX_PEERS)
         listening = local_address(sock)
         self._ports = SourcePorts(stopwatch, "" if listening.wildcard else listening.host, self._receive)
-        if sock.family == socket.AF_INET6:
-            sock.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_RECVPKTINFO, 1)
-        else:
-            sock.setsockopt(socket.IPPROTO_IP, _IP_PKTINFO, 1)
+        note_destinations(sock)
         stopwatch.watch(sock, self._receive)
 
     def ping(self, name: str, address: Address) -> asyncio.Future[Outcome]:
@@ -139,7 +134,7 @@ class Echo:
             return
         offset_ns, previous_ns = clock_offset_ns(), self._clock_offset_ns
         self._clock_offset_ns = offset_ns
-        source = _reply_source(packet.ancillary)
+        source = reply_source(packet.ancillary)
         # What follows the reading of the clock counts as RTT. After a dry run, that is no more than a ping's
         # reply takes. A sandbox, which gives no stamps, may not know the flag.
         if packet.clock == "kernel":
@@ -171,14 +166,3 @@ def _mac(key: Key, name: str, fields: bytes) -> bytes:
 def _pack(key: Key, name: str, kind: int, held_ns: int, token: bytes) -> bytes:
     fields = _FIELDS.pack(ECHO_VERSION, kind, held_ns, token)
     return _mac(key, name, fields) + fields
-
-
-def _reply_source(ancillary: Ancillary) -> Ancillary:
-    """Reply from the address that was asked, on a host with several; routing picks the interface."""
-    for level, kind, value in ancillary:
-        if (level, kind) == (socket.IPPROTO_IP, _IP_PKTINFO):
-            return [(level, kind, bytes(4) + value[4:])]
-        if (level, kind) == (socket.IPPROTO_IPV6, socket.IPV6_PKTINFO):
-            link_local = value[:2] == b"\xfe\x80"
-            return [(level, kind, value if link_local else value[:16] + bytes(4))]
-    return []

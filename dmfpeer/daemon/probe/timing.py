@@ -22,6 +22,7 @@ from typing import Literal, NamedTuple
 from dmfpeer.core.orders import PROBE_TIMEOUT_S
 from dmfpeer.daemon.address import unmapped
 from dmfpeer.daemon.counters import Counters
+from dmfpeer.daemon.sockets import Ancillary
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +46,6 @@ TOKEN_BYTES = 8
 MAX_CLOCK_STEP_NS = 100_000
 _CLOCK_READ_NS = 20_000
 
-Ancillary = list[tuple[int, int, bytes]]
 Clock = Literal["kernel", "user"]
 
 

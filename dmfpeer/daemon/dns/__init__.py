@@ -1,0 +1,1 @@
+"""The DNS listener. It is imported only when `--dns` is set."""

@@ -1,0 +1,79 @@
+"""The DNS port, UDP and TCP. However many queries come, the rest of the daemon gets its turns."""
+
+import asyncio
+import contextlib
+import logging
+import socket
+import time
+
+from dmfpeer.daemon.address import unmapped
+from dmfpeer.daemon.dns.replies import MAX_QUERY_BYTES, Replies
+from dmfpeer.daemon.sockets import (
+    PKTINFO_BYTES,
+    connection_limit,
+    dialed_host,
+    note_destinations,
+    reply_source,
+)
+
+log = logging.getLogger(__name__)
+
+TURN_S = 0.001
+PATIENCE_S = 10.0
+
+
+class DnsServer:
+    def __init__(self, replies: Replies, udp: socket.socket, tcp: socket.socket) -> None:
+        self._replies, self._udp, self._tcp = replies, udp, tcp
+        self._loop = asyncio.get_running_loop()
+        self._clients: dict[asyncio.StreamWriter, None] = {}  # the one that asked last is last
+
+    async def start(self) -> None:
+        note_destinations(self._udp)
+        self._loop.add_reader(self._udp.fileno(), self._serve_datagrams)
+        self._server = await asyncio.start_server(self._serve_stream, sock=self._tcp, limit=MAX_QUERY_BYTES)
+
+    def close(self) -> None:
+        self._loop.remove_reader(self._udp.fileno())
+        self._server.close()
+        for client in self._clients:
+            client.transport.abort()
+
+    def _serve_datagrams(self) -> None:
+        udp, until = self._udp, time.monotonic() + TURN_S
+        with contextlib.suppress(OSError):  # nothing more to read, or a reply that is lost like any other
+            while time.monotonic() < until:
+                packet, ancillary, _, asker = udp.recvmsg(MAX_QUERY_BYTES + 1, PKTINFO_BYTES)
+                if reply := self._reply(packet, asker[0], dialed_host(ancillary), stream=False):
+                    udp.sendmsg([reply], reply_source(ancillary), 0, asker)
+
+    async def _serve_stream(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        clients, ends = self._clients, [writer.get_extra_info(end) for end in ("peername", "sockname")]
+        if len(clients) >= connection_limit():
+            clients.pop(stalest := next(iter(clients)))
+            stalest.transport.abort()
+        clients[writer] = None
+        writer.transport.set_write_buffer_limits(0)  # so that a drained reply is with the kernel
+        try:
+            while all(ends) and writer in clients:
+                clients[writer] = clients.pop(writer)
+                async with asyncio.timeout(PATIENCE_S):
+                    size = int.from_bytes(await reader.readexactly(2))
+                    packet = await reader.readexactly(min(size, MAX_QUERY_BYTES + 1))
+                    if not (reply := self._reply(packet, ends[0][0], unmapped(ends[1][0]), stream=True)):
+                        break
+                    writer.write(len(reply).to_bytes(2) + reply)
+                    await writer.drain()
+                await asyncio.sleep(0)  # queries that are already here would never let go
+        except (asyncio.IncompleteReadError, OSError, RuntimeError):
+            pass  # uvloop raises the last for a connection that has just closed
+        finally:
+            clients.pop(writer, None)
+            writer.transport.abort()
+
+    def _reply(self, packet: bytes, asker: str, dialed: str, stream: bool) -> bytes | None:
+        try:
+            return self._replies.reply(packet, unmapped(asker), dialed, stream)
+        except Exception:
+            log.exception("a DNS query failed: %s", packet[:80].hex())
+            return None

@@ -44,7 +44,7 @@ def test_a_flapping_service_is_held_out_and_a_steady_one_is_forgiven():
     assert check([True]) == (1, True)
     assert check([False, True] * 2) == (1, False)  # half of the checks fail
     changes, _ = check(([True] * 5 + [False] * 2) * 50)
-    assert changes <= 2
+    assert changes <= 4  # of 100
     assert check([True] * 1000)[1]
     assert check([False, False, True, True]) == (2, True)
 

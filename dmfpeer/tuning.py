@@ -67,7 +67,7 @@ class Tuning:
     shift_paths: int = 6  # that move by one amount before the host's own link is blamed
     stale_drift: float = 0.004  # the mean square relative change at which measurements are out of date
     memory_ticks: int = 3600  # for which a path that nobody probes is kept
-    held_out_ticks: int = 30  # until the vectors have forgotten a pair that is left out of the fit
+    held_out_ticks: int = 72  # until the vectors have forgotten a pair that is left out of the fit
 
     # Whom to probe.
     quick_share: float = 0.5  # of the places fill at once. The rest wait for vectors to guide the choice,
@@ -102,9 +102,11 @@ class Tuning:
     cut_retry_ticks: int = 5  # between tries of a cut path
     roam_ticks: int = 10  # between calls to a dead member, or a random one
     isolated_ticks: int = 8  # of silence, before a peer whose calls fail is isolated
+    closed_ticks: int = 2  # that a suspect has to answer, if its host refuses connections
+    report_ticks: int = 5  # between the calls to its watcher, of a member that only connects outward
     most_observers: int = 10  # that it may take to make a suspect
     uncalled_exchanges: int = 6  # that a peer begins without being called, before it asks for a call
-    fanout: int = 4  # peers called at once, to join or to leave
+    fanout: int = 4  # peers called at once, to join, to leave or with news
     tombstone_ticks: int = 900  # for which a dead member is listed
     housekeeping_ticks: int = 20  # between passes over whole tables
     share_gain: float = 0.1  # of running shares and rates
@@ -115,14 +117,12 @@ class Tuning:
 
     # Gossip. Sizes are of one message.
     settled_room_bytes: int = 1700  # that a caller offers for records,
+    resting_room_bytes: int = 800  # more for each further tick that it has waited,
     eager_room_bytes: int = 5600  # after a start or a change,
     most_room_bytes: int = 60_000  # and while it learns the members
     forming_share: float = 0.08  # while more of the arriving records bring new sites, it asks as if eager
-    served_bytes: int = 2200  # a tick, that a peer shares among its settled callers
-    reply_bytes: int = 820  # what a call costs it before any record,
-    busy_reply_bytes: int = 1170  # and with the probes of a caller that then calls less often
-    busy_calls: float = 1.8  # a tick: past this, callers keep routine results to themselves,
-    spared_results: int = 7  # so many in a row
+    resting_ticks: int = 12  # between the full exchanges of a peer at rest
+    news_calls: float = 1.2  # a tick, that a stream of news may take
     news_bytes: int = 600  # of cards, and again of urgent records
     urgent_rides: int = 4  # messages that an urgent record rides on
     urgent_ticks: int = 40  # after a start or a change, records travel as news
@@ -234,23 +234,30 @@ class Tuning:
 
     def forming_ticks(self, live: int) -> float:
         """By which the sites of a new cluster are known to everyone."""
-        return 2 * self.travel_ticks(live)
+        return live / 3
 
-    def room_bytes(self, tick: int, eager: bool) -> int:
+    def gap_ticks(self, calm: float) -> int:
+        """`calm` is the time since the last change, in spells of eagerness."""
+        return max(min(int(calm**2.5), self.resting_ticks), 1)
+
+    def room_bytes(self, tick: int, eager: bool, waited_ticks: int) -> int:
         """A new peer lacks every record."""
-        usual = self.eager_room_bytes if eager else self.settled_room_bytes
-        return max(usual, self.most_room_bytes * 12 // (12 + tick) if eager else 0)
+        if eager:
+            return max(self.eager_room_bytes, self.most_room_bytes * 12 // (12 + tick))
+        return self.settled_room_bytes + self.resting_room_bytes * min(
+            max(waited_ticks - 1, 0), self.resting_ticks
+        )
 
     def digest_bytes(self, room: int) -> int:
         return min(max(room // 6, 480), 5120)
 
     def heartbeat_ticks(self, live: int) -> int:
-        """The longest that a peer goes without publishing. All heartbeats together fit the settled room."""
-        return max(30, live // 4)
+        """The longest that a peer goes without publishing. All heartbeats together fit the resting room."""
+        return max(150, live * 2 // 3)
 
     def travel_ticks(self, live: int) -> float:
         """For a record that is no news to reach everyone."""
-        return live / 6
+        return live / 6 + 3 * self.resting_ticks
 
     def measured_life_ticks(self, neighbors: int) -> int:
         """A few rounds of the neighbors."""
@@ -263,7 +270,7 @@ class Tuning:
 
     def silence_ticks(self, live: int) -> int:
         """Without a record, before a member that only connects outward is a suspect."""
-        return 4 * self.heartbeat_ticks(live)
+        return 3 * self.heartbeat_ticks(live)
 
     def news_rides(self, live: int) -> int:
         return math.ceil(3 * math.log10(live + 1)) + 1

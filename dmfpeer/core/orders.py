@@ -13,6 +13,11 @@ CALL_DEADLINE_S = 3.0
 PROBE_TIMEOUT_S = 2.0
 
 
+def overdue_s(rtt_ms: float) -> float:
+    """After which a probe's packet is probably lost."""
+    return 0.4 + 2 * rtt_ms / 1000
+
+
 @dataclass(frozen=True, slots=True)
 class Probe:
     name: str
@@ -22,6 +27,7 @@ class Probe:
     follow_up: bool = False  # one of many that look into a surprise: a single packet, never sent again
     full_size: bool = False  # as large as the route allows, and likewise a single packet
     serial: int = 0  # of a follow-up
+    greeting: bytes = b""  # for the member's `Peer.greeted`, if the probe can carry it
 
 
 class Contact(NamedTuple):
@@ -55,13 +61,14 @@ class Call(NamedTuple):
 
 
 class Failure(NamedTuple):
-    """Why an exchange did not complete. `reason` is the PeerError's, if there was one."""
+    """Why an exchange did not complete. `reason` is the PeerError's if there was one, or CLOSED."""
 
     result: Literal["timeout", "error", "refused", "invalid", "self"]
     text: str
     reason: str = ""
 
 
+CLOSED = "closed"  # the host is there, and says that nothing listens on the port
 TIMEOUT = Failure("timeout", f"no answer within {CALL_DEADLINE_S:g} s")
 
 

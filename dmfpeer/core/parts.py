@@ -5,7 +5,9 @@ from dmfpeer.core.gossip.bulletin import Bulletin
 from dmfpeer.core.gossip.calls import Calls
 from dmfpeer.core.gossip.digests import Digests
 from dmfpeer.core.gossip.exchange import Exchanges
+from dmfpeer.core.gossip.greetings import Greetings
 from dmfpeer.core.gossip.messages import Messages
+from dmfpeer.core.gossip.pace import Pace
 from dmfpeer.core.gossip.publishing import Publisher
 from dmfpeer.core.gossip.seeds import Seeds
 from dmfpeer.core.gossip.spreading import Spreading
@@ -22,6 +24,7 @@ from dmfpeer.core.incidents.watch import Watches
 from dmfpeer.core.learning.learner import Learner
 from dmfpeer.core.learning.targets import Targets
 from dmfpeer.core.members.identity import Identity
+from dmfpeer.core.members.outward import Outward
 from dmfpeer.core.members.services import Services
 from dmfpeer.core.members.suspicion import Suspicion
 from dmfpeer.core.members.table import Members
@@ -65,12 +68,18 @@ class Parts:
         self.bulletin = Bulletin(context, members, ledger, post)
         self.publisher = publisher = Publisher(context, members, records, paths, quality)
         self.digests = Digests(context, members, records, paths)
-        self.spreading = spreading = Spreading(context, members, records, self.digests)
+        pace = Pace(context, members, learner)
+        self.spreading = spreading = Spreading(context, members, records, self.digests, pace)
         self.seeds = Seeds(context)
-        self.calls = calls = Calls(context, members, records, paths, suspicion, post)
+        self.outward = outward = Outward(context, members, records, paths, suspicion)
+        self.calls = calls = Calls(
+            context, members, paths, identity=identity, suspicion=suspicion, outward=outward, probing=probing,
+            pace=pace, spreading=spreading, bulletin=self.bulletin, post=post,
+        )  # fmt: skip
+        self.greetings = Greetings(context, members, paths, self.digests, ledger, calls)
         self.messages = Messages(
             context, members, identity, suspicion, records, paths,
-            probing=probing, learner=learner, calls=calls, spreading=spreading, publisher=publisher,
+            probing=probing, outward=outward, calls=calls, spreading=spreading, publisher=publisher,
             bulletin=self.bulletin, post=post, follow_up=self.follow_up,
         )  # fmt: skip
         self.exchanges = Exchanges(context, self.messages)

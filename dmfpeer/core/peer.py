@@ -2,9 +2,11 @@
 
 Whoever drives it (the daemon, or the simulator) calls `tick` once an interval and carries out the orders:
 
-    a Probe     measure the RTT, then call `probed` or `discarded`
+    a Probe     measure the RTT, then call `probed` or `discarded`; the other end's driver calls `greeted`
     a Call      send its frame to that peer, whose driver calls `serve`; then call `replied` with the
                 reply or the failure, which may give a further Call
+
+After each of those inputs it carries out what `prompt` gives.
 
 The driver vouches that each frame comes from a holder of the cluster key. All reading goes through `view`.
 """
@@ -41,17 +43,20 @@ class Peer:
         contacts = parts.identity.tick() + parts.seeds.due(alone=parts.members.live == 1)
         probes = []
         if parts.identity.takes_part:
-            for part in (parts.suspicion, parts.paths, parts.accuracy, parts.spreading, parts.targets):
+            for part in (parts.suspicion, parts.paths, parts.accuracy, parts.probing, parts.targets):
                 part.tick()
-            for keeper in (parts.quality, parts.ledger, parts.deaths):
+            for keeper in (parts.outward, parts.quality, parts.ledger, parts.deaths):
                 keeper.tick()
             if self._context.tick % self.config.tuning.housekeeping_ticks == 0:
                 self._follow_incidents()
             probes = parts.follow_up.choose()
             if fit := parts.learner.tick():
                 parts.publisher.consider(fit, parts.learner.position, parts.learner.trained)
-            contacts += parts.calls.due(parts.probing.partner())
-            probes = parts.probing.choose(parts.learner.fit, not parts.learner.eager) + probes
+            contacts += parts.calls.due()
+            probes = (
+                parts.probing.choose(parts.learner.fit, not parts.learner.eager, parts.greetings.write)
+                + probes
+            )
         happened, self._outbox = self._outbox, []
         return Orders(probes, [parts.exchanges.begin(contact) for contact in contacts], happened)
 
@@ -72,6 +77,16 @@ class Peer:
             parts.follow_up.probed(probe, rtt_ms, retried)
             if not probe.full_size:
                 parts.probing.probed(probe, rtt_ms, proven)
+
+    def greeted(self, greeting: bytes, now: float) -> None:
+        """Another peer's probe has brought this."""
+        self._at(now).greetings.read(greeting)
+
+    def prompt(self) -> list[Call]:
+        """The calls that the last input has made urgent."""
+        parts = self._parts
+        contacts = parts.calls.prompt() if parts.identity.takes_part else ()
+        return [parts.exchanges.begin(contact) for contact in contacts]
 
     def discarded(self, probe: Probe) -> None:
         """A probe that says nothing of its path."""
@@ -151,7 +166,7 @@ class Peer:
                 for part in (
                     parts.suspicion,
                     parts.paths,
-                    parts.calls,
+                    parts.outward,
                     parts.digests,
                     parts.deaths,
                     self.view,

@@ -85,6 +85,7 @@ class Told(msgspec.Struct, array_like=True, frozen=True, gc=False):
 
     rtt_ms: Rtt | None  # None if it went unanswered
     held_out: bool = False
+    confirmed: bool = False  # it shows a change, and is not the first sample to do so
 
 
 class Doubt(msgspec.Struct, array_like=True, frozen=True, gc=False):
@@ -125,7 +126,7 @@ class Message(msgspec.Struct, omit_defaults=True, gc=False):
     call_me: bool = False  # the sender wonders whether anyone can connect to it
     more: bool = False  # the digest showed more unknown members than fit in the reply
     differs: bool = False  # the brief digest was of other cards than the sender holds
-    busy: bool = False  # the sender is called so often that it wants only news
+    watch_me: bool = False  # the sender only connects outward, and will call this peer regularly
 
 
 class _Versioned(msgspec.Struct):

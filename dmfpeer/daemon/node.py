@@ -14,7 +14,7 @@ from typing import Any
 
 from dmfpeer import __version__
 from dmfpeer.core.columns import SELF
-from dmfpeer.core.orders import Probe
+from dmfpeer.core.orders import Call, Probe
 from dmfpeer.core.peer import Peer
 from dmfpeer.core.query.tag_check import TagCheck
 from dmfpeer.daemon import clock
@@ -91,10 +91,18 @@ class Node:
         hosts = [address.host for address in remotes] + list(settings.targets.values())
         self._resolver = Resolver(hosts, settings.interval_s)
         self._checks = Checks(self._peer, settings.services, supervisor, self._zones, source)
-        self.server = ExchangeServer(self._peer, keyring, self.counters, self._zones)
+        self.server = ExchangeServer(self._peer, keyring, self.counters, self._zones, self._prompt)
         self._client = ExchangeClient(self._peer, keyring, self.counters, self._zones, source)
         self._stopwatch = Stopwatch(self.counters)
-        echo = Echo(peer_udp, settings.name, keyring, self.server.is_member, self._stopwatch, self.counters)
+        echo = Echo(
+            peer_udp,
+            settings.name,
+            keyring,
+            self.server.is_member,
+            self._greeted,
+            self._stopwatch,
+            self.counters,
+        )
         self._prober = Prober(Pinger(self._stopwatch, source), echo, self._resolver, settings.targets)
 
     def start(self) -> None:
@@ -114,8 +122,7 @@ class Node:
         for turn, probe in enumerate(orders.probes):
             delay_s = self.settings.interval_s * turn / len(orders.probes)
             self._supervisor.spawn("probe", self._probe(probe, delay_s))
-        for call in orders.calls:
-            self._supervisor.spawn("exchange", self._client.exchange(call))
+        self._place(orders.calls)
         self.metrics.take(orders.events)
         self._incident_log.take(orders.events)
         self._checks.tick()
@@ -200,6 +207,21 @@ class Node:
             self._advertised = min(addresses, key=_preference)
             self._peer.set_host(self._zones.detach(self._advertised))
 
+    def _place(self, calls: list[Call]) -> None:
+        for call in calls:
+            self._supervisor.spawn("exchange", self._exchange(call))
+
+    def _prompt(self) -> None:
+        self._place(self._peer.prompt())
+
+    async def _exchange(self, call: Call) -> None:
+        await self._client.exchange(call)
+        self._prompt()
+
+    def _greeted(self, greeting: bytes) -> None:
+        self._peer.greeted(greeting, clock.now())
+        self._prompt()
+
     async def _probe(self, probe: Probe, delay_s: float) -> None:
         await asyncio.sleep(delay_s)
         if probe.target:
@@ -211,6 +233,7 @@ class Node:
                 self._failed_probes = 0 if reading.rtt_ms else self._failed_probes + 1
         if reading:
             self._peer.probed(probe, reading.rtt_ms, clock.now(), reading.proven, reading.retried)
+            self._prompt()
         else:
             self._peer.discarded(probe)
 

@@ -56,6 +56,12 @@ class SampleFilter:
             self._settle([*self.window[1 - tuning.window :], sample_ms])
         return len(self.window) > 1
 
+    def confirm(self, sample_ms: float) -> bool:
+        """Take an older sample, if it agrees with the floor and no rise is under way."""
+        if agrees := not self._rise and abs(sample_ms - self.rtt_ms) <= self._tuning.surprise_ms(self.rtt_ms):
+            self.add(sample_ms)
+        return agrees
+
     def _rise_needed(self, slow_ms: float) -> float:
         if not self.wavering:
             return 2

@@ -16,7 +16,7 @@ import numpy as np
 from dmfpeer.core.columns import SELF, Rows
 from dmfpeer.core.config import PeerConfig
 from dmfpeer.core.members.cards import member_id, target_id
-from dmfpeer.core.orders import CALL_DEADLINE_S, PROBE_TIMEOUT_S, TIMEOUT, Call, Failure, Frame, Probe
+from dmfpeer.core.orders import CALL_DEADLINE_S, CLOSED, PROBE_TIMEOUT_S, TIMEOUT, Call, Failure, Frame, Probe
 from dmfpeer.core.peer import Peer
 from dmfpeer.core.wire import PeerError
 from dmfpeer.datasets.fleet import Tags
@@ -27,11 +27,12 @@ from dmfpeer.tuning import DEFAULT, Tuning
 # What the daemon sends beside the core's bodies, as captured on a link: Ethernet, IP and TCP headers of a
 # connection, HTTP headers and the seal. Asking for a ticket takes one more round trip.
 CALLER_BYTES, CALLED_BYTES, TICKET_BYTES = 427, 447, 170
-PROBE_BYTES, SEGMENT_BYTES, SEGMENT_HEADER_BYTES, FAILED_CALL_BYTES = 50, 1448, 66, 3 * 74
+PROBE_BYTES, SEGMENT_BYTES, SEGMENT_HEADER_BYTES, FAILED_CALL_BYTES = 72, 1448, 66, 3 * 74
 FULL_PROBE_BYTES = 1514
 # What a call takes on a pair that the matrix has no RTT for.
 UNKNOWN_RTT_S = 0.1
-REFUSED, NOT_PERMITTED = Failure("error", "Connection refused"), Failure("error", "Operation not permitted")
+REFUSED = Failure("error", "Connection refused", CLOSED)
+NOT_PERMITTED = Failure("error", "Operation not permitted")
 
 # The virtual hosts' addresses, which no packet is ever sent to.
 _FIRST_ADDRESS = ipaddress.IPv4Address("198.18.0.1")
@@ -170,6 +171,11 @@ class Mesh:
             self._after(call.sent_at + CALL_DEADLINE_S - self.now, self._return, host, peer, call, TIMEOUT)
         else:
             self._after(rtt_s / 2, self._return, host, peer, call, reply)
+        self._prompt(called)
+
+    def _prompt(self, host: int) -> None:
+        for call in self.peers[host].prompt() if self.runs(host) else ():
+            self.send(host, self.peers[host], call)
 
     def loses_reply(self, called: int, host: int) -> bool:
         """A firewall lets replies through, so only a host that has gone down meanwhile loses one."""
@@ -180,6 +186,7 @@ class Mesh:
             outcome = peer.replied(call, reply, self.now)
             if isinstance(outcome, Call):
                 self.send(host, peer, outcome, connected=not call.frame.body)
+            self._prompt(host)
 
     def _listens(self, host: int, peer: Peer, action: Callable[..., None], *arguments: object) -> bool:
         """A peer that was killed or replaced hears nothing. One whose host is down hears once it is up."""
@@ -226,11 +233,14 @@ class Mesh:
         rtt_ms = None if other is None else self.links.probe(host, other)
         if probe.full_size and (host, other) in self.links.black_holes:
             rtt_ms = None
-        self.bytes_sent[host] += FULL_PROBE_BYTES if probe.full_size else PROBE_BYTES
+        self.bytes_sent[host] += FULL_PROBE_BYTES if probe.full_size else PROBE_BYTES + len(probe.greeting)
         if other is not None and rtt_ms is not None:
             self.bytes_sent[other] += PROBE_BYTES
         after_s = PROBE_TIMEOUT_S if rtt_ms is None else min(rtt_ms / 1000, PROBE_TIMEOUT_S)
         proven = other is not None and self.echoes(other, probe.name)
+        if proven and rtt_ms and probe.greeting and other in self.peers:
+            self.peers[other].greeted(probe.greeting, self.now)
+            self._prompt(other)
         self._after(after_s, self._probed, host, peer, probe, rtt_ms, proven)
 
     def echoes(self, host: int, name: str) -> bool:
@@ -240,3 +250,4 @@ class Mesh:
     def _probed(self, host: int, peer: Peer, probe: Probe, rtt_ms: float | None, proven: bool) -> None:
         if self._listens(host, peer, self._probed, probe, rtt_ms, proven):
             peer.probed(probe, rtt_ms, self.now, proven)
+            self._prompt(host)

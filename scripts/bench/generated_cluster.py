@@ -144,7 +144,6 @@ class Crowd(Peer):
         self._parts.records.store(
             self.rows[changed], self.batch[changed], [], clock.now(), self.located[changed]
         )
-        self._parts.spreading.tick()
 
     def serve(self, request, source_host, now):
         if not request.body:
@@ -201,10 +200,10 @@ class CrowdEcho(Echo):
 async def serve(members, key_file, interval_s):
     crowd, keyring, counters = Crowd(members), Keyring(read_keys(key_file)), Counters()
     everywhere = Address("0.0.0.0", PORT)
-    listener = Listener(ExchangeServer(crowd, keyring, counters, Zones()).handle, 6, counters.rejected)
+    listener = Listener(ExchangeServer(crowd, keyring, counters, Zones(), lambda: None).handle, 6, counters.rejected)
     await listener.start(bind(everywhere, socket.SOCK_STREAM, ""))
     udp = bind(everywhere, socket.SOCK_DGRAM, "")
-    CrowdEcho(udp, "", keyring, lambda _: True, Stopwatch(counters), counters).crowd = crowd
+    CrowdEcho(udp, "", keyring, lambda _: True, lambda _: None, Stopwatch(counters), counters).crowd = crowd
     client = ExchangeClient(crowd, keyring, counters, Zones(), str(FIRST_ADDRESS))
     print("ready", flush=True)
     while True:

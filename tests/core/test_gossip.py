@@ -33,7 +33,6 @@ def exchange(caller, called, times):
     caller, called = parts(caller), parts(called)
     called.spreading.news = lambda: ([], [])
     for _ in range(times):
-        called.spreading.tick()
         requests.append(caller.messages.request(contact))
         caller.messages.accept(contact, called.messages.respond(requests[-1], caller.identity.card.host))
     return [wire.decode(request) for request in requests]

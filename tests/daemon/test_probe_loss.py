@@ -74,7 +74,7 @@ class Pair:
 
 
 def _echo(name, address, stopwatch, counters):
-    return echo.Echo(bind(address, socket.SOCK_DGRAM, ""), name, KEYRING, lambda _: True, stopwatch, counters)
+    return echo.Echo(bind(address, socket.SOCK_DGRAM, ""), name, KEYRING, lambda _: True, print, stopwatch, counters)
 
 
 def verdict(reading):
@@ -90,7 +90,7 @@ def counted(namespace):
 @pytest.fixture
 def run(namespace, monkeypatch):
     monkeypatch.setattr(timing, "PROBE_TIMEOUT_S", 0.25)
-    monkeypatch.setattr(member, "OVERDUE_S", 0.06)
+    monkeypatch.setattr(member, "overdue_s", lambda rtt_ms: 0.06 + rtt_ms / 500)
 
     def run(test, *arguments):
         async def main():

@@ -42,7 +42,7 @@ def with_stopwatch(test):
 
 def new_echo(name, stopwatch, counters, host="127.0.0.1"):
     sock = bind(Address(host, 0), socket.SOCK_DGRAM, "--listen")
-    echo = Echo(sock, name, Keyring([Key(bytes(32))]), lambda _: True, stopwatch, counters)
+    echo = Echo(sock, name, Keyring([Key(bytes(32))]), lambda _: True, print, stopwatch, counters)
     return echo, local_address(sock)
 
 

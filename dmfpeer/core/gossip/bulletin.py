@@ -25,6 +25,10 @@ class Bulletin:
         self._to_ask: int | None = None  # the row
         self._ask_at, self._pause = 0, 1  # ticks
 
+    @property
+    def has_news(self) -> bool:
+        return bool(self._news)
+
     def spread(self, number: int) -> None:
         self._news.add(number, self._tuning.news_rides(self._members.live))
 

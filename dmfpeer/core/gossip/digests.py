@@ -54,6 +54,11 @@ class Digests:
     def card_changed(self, _row: int) -> None:
         self.__dict__.pop("_live", None)
 
+    @property
+    def checksum(self) -> int:
+        """Of all live members and their cards."""
+        return self._live[2].item(-1) % 2**32
+
     def repeat(self) -> None:
         """The other side holds other cards in the last slice: go over it again, in full."""
         self._cursor, self._full_due = self._last_cursor, -(-FULL_ENTRY_BYTES // BRIEF_ENTRY_BYTES)

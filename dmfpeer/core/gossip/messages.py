@@ -14,9 +14,9 @@ from dmfpeer.core.gossip.publishing import Publisher
 from dmfpeer.core.gossip.spreading import Spreading
 from dmfpeer.core.incidents.follow_up import FollowUp
 from dmfpeer.core.incidents.post import Post
-from dmfpeer.core.learning.learner import Learner
 from dmfpeer.core.members.cards import ALIVE, member_id
 from dmfpeer.core.members.identity import Identity
+from dmfpeer.core.members.outward import Outward
 from dmfpeer.core.members.suspicion import Suspicion
 from dmfpeer.core.members.table import Members
 from dmfpeer.core.orders import Contact, Failure
@@ -40,7 +40,7 @@ class Messages:
     records: Records
     paths: Paths
     probing: Probing
-    learner: Learner
+    outward: Outward
     calls: Calls
     spreading: Spreading
     publisher: Publisher
@@ -55,10 +55,11 @@ class Messages:
         message.call_me, message.told = self.identity.wants_call, contact.told
         if row is not None:
             message.doubts = self.suspicion.doubts_for(row)
+            message.watch_me = row == self.outward.watcher and self.identity.card.outward_only
             message.letters = self.post.take(row)
         self.bulletin.write(message, row)
         if not contact.light:
-            message.digest = self.spreading.digest(self.learner.eager)
+            message.digest = self.spreading.digest()
         return wire.encode(message)
 
     def respond(self, body: bytes, source_host: str) -> bytes:
@@ -71,7 +72,6 @@ class Messages:
         if identity.yielding:
             raise PeerError("conflict", _YIELDING)
         identity.was_called(request.you.host)
-        self.spreading.was_called()
         row, held = self._absorb(request, source_host)
         if row is not None:
             self.paths.heard(row)
@@ -79,6 +79,8 @@ class Messages:
             self.follow_up.read(request.letters, row)
             if request.told and held.id:
                 self.probing.take_told(row, request.told)
+            if request.watch_me:
+                self.outward.reported(row)
             if request.call_me:
                 self.calls.call_back(row)
 
@@ -92,7 +94,7 @@ class Messages:
             reply.cards.append(self.members.cards[caller])  # its name is held from another address
         if row is not None:
             self.bulletin.write(reply, row, request)
-        reply.more, reply.differs, reply.busy = owed.more, owed.differs, self.spreading.busy
+        reply.more, reply.differs = owed.more, owed.differs
         return wire.encode(reply)
 
     def accept(self, contact: Contact, body: bytes) -> Failure | None:
@@ -106,7 +108,7 @@ class Messages:
         if identity.yielding:
             return Failure("error", _YIELDING)
         identity.called_out(reply.you.host)
-        row, _ = self._absorb(reply, contact.host, reply.busy)
+        row, _ = self._absorb(reply, contact.host)
         if not contact.light:
             self.spreading.digest_answered(reply)
         if row is not None and row == self.members.find(reply.sender.name, contact.host, contact.port):
@@ -140,7 +142,7 @@ class Messages:
             message.quality = self.records.export_quality(list(rows))
         return message
 
-    def _absorb(self, message: Message, host: str, busy: bool = False) -> tuple[int | None, Held]:
+    def _absorb(self, message: Message, host: str) -> tuple[int | None, Held]:
         """Returns the sender's row, if it is the member of that name, and what it holds of this peer."""
         members, sender = self.members, message.sender
         for card in message.cards:
@@ -154,7 +156,7 @@ class Messages:
         held = message.you if message.you.id == members.ids.item(SELF) else Held("")
         self.suspicion.heard(row)
         if row is not None:
-            self.paths.answered(row, held.incarnation, busy)
+            self.paths.answered(row, held.incarnation)
             self.publisher.continue_from(held.version)
             if message.model != MODEL_ID:
                 self.context.rejected["other_model"] += 1

@@ -15,6 +15,7 @@ from dmfpeer.core import limits
 from dmfpeer.core.columns import SELF
 from dmfpeer.core.context import Context
 from dmfpeer.core.gossip.digests import Comparison, Digests
+from dmfpeer.core.gossip.pace import Pace
 from dmfpeer.core.gossip.rumors import Rumors
 from dmfpeer.core.members.cards import SUSPECT, Card
 from dmfpeer.core.members.table import Members
@@ -35,32 +36,20 @@ class Owed(NamedTuple):
 
 
 class Spreading:
-    def __init__(self, context: Context, members: Members, records: Records, digests: Digests) -> None:
+    def __init__(
+        self, context: Context, members: Members, records: Records, digests: Digests, pace: Pace
+    ) -> None:
         self._context, self._tuning = context, context.config.tuning
-        self._members, self._records, self._digests = members, records, digests
+        self._members, self._records, self._digests, self._pace = members, records, digests, pace
         self._card_news, self._record_news = Rumors(limits.MAX_CARD_NEWS), Rumors(limits.MAX_RECORD_NEWS)
-        self._syncing = False  # the last reply could not hold all the members that this peer lacks
-        self._calls_a_tick = 0.0  # that this peer gets
-        self._moved_share = 0.0  # of the records that arrive: those with other sites than the last one had
-        self._allowance = 0  # the bytes that it may still send to settled callers
 
     @property
-    def busy(self) -> bool:
-        return self._calls_a_tick > self._tuning.busy_calls
+    def has_cards(self) -> bool:
+        return bool(self._card_news)
 
     @property
-    def _forming(self) -> bool:
-        """In a large fleet, sites may still be forming when a peer's own eagerness has ended."""
-        return self._context.tick < self._tuning.forming_ticks(self._members.live)
-
-    def tick(self) -> None:
-        """A busy peer shares out a fixed number of bytes a tick. It may save or owe those of a few ticks."""
-        earned = self._tuning.served_bytes
-        self._allowance = min(max(self._allowance, -4 * earned) + earned, 4 * earned)
-        self._calls_a_tick *= 1 - self._tuning.share_gain / 2
-
-    def was_called(self) -> None:
-        self._calls_a_tick += self._tuning.share_gain / 2
+    def has_records(self) -> bool:
+        return bool(self._record_news)
 
     def spread_card(self, row: int) -> None:
         self._card_news.add(row, self._tuning.news_rides(self._members.live))
@@ -78,13 +67,11 @@ class Spreading:
                 break
         return cards, list(islice(self._record_news, self._tuning.news_bytes // RECORD_BYTES))
 
-    def digest(self, eager: bool) -> Digest:
-        eager |= self._forming and self._moved_share > self._tuning.forming_share
-        room = self._tuning.room_bytes(self._context.tick, eager)
-        return self._digests.next(self._tuning.most_room_bytes if self._syncing else room)
+    def digest(self) -> Digest:
+        return self._digests.next(self._pace.room())
 
     def digest_answered(self, reply: Message) -> None:
-        self._syncing = reply.more
+        self._pace.syncing = reply.more
         if reply.more or reply.differs:
             self._digests.repeat()
 
@@ -92,12 +79,10 @@ class Spreading:
         """The cards and the records that the caller lacks most."""
         if digest is None:
             return Owed([], [])
-        self._allowance -= self._tuning.busy_reply_bytes if self.busy else self._tuning.reply_bytes
         found = self._digests.compare(digest)
         if found is None:
             return Owed([], [], differs=True)
-        settled = digest.room <= self._tuning.settled_room_bytes
-        room = min(digest.room, self._allowance if settled else self._tuning.most_room_bytes)
+        room = min(digest.room, self._tuning.most_room_bytes)
         cards: list[Card] = []
         for row in found.rows[found.owed].tolist():
             # A card that introduces a member leaves room for its record.
@@ -107,8 +92,6 @@ class Spreading:
             room -= _card_bytes(cards[-1])
         more = found.unknown is not None and bool(found.unknown[found.owed[len(cards) :]].any())
         rows = self._most_needed(found, len(cards), room) if same_model and room > 0 else []
-        if settled:
-            self._allowance -= sum(self._record_bytes(rows))
         return Owed(cards, rows, more)
 
     def merge(
@@ -134,11 +117,9 @@ class Spreading:
             own_version = int(batch["version"][sound & (rows == SELF)].sum())
             sound &= rows != SELF
             rows, batch, beside, usual = rows[sound], batch[sound], beside[sound], usual[sound]
-        if self._forming:
-            moved = int(
-                np.count_nonzero((beside["sites"] != self._records.sites.take(rows, axis=0)).any(axis=1))
-            )
-            self._moved_share += (moved - len(rows) * self._moved_share) / (len(rows) + limits.MAX_COMPARED)
+        if self._pace.forming:
+            moved = (beside["sites"] != self._records.sites.take(rows, axis=0)).any(axis=1)
+            self._pace.arrived(len(rows), int(np.count_nonzero(moved)))
         self._records.store(rows, batch, notes, now, beside)
         self._records.use_quality(rows, usual)
         urgent = rows.compress(batch["numbers"][:, layout.URGENT] > 0)

@@ -30,8 +30,12 @@ class Learner:
     @property
     def eager(self) -> bool:
         """After a start or a change in the network, a peer asks for more records and updates more often."""
-        ticks = self._tuning.eager_ticks(self._members.live, self._context.config.neighbors)
-        return self._context.tick - self._eager_since < ticks
+        return self._calm() < 1
+
+    @property
+    def gap_ticks(self) -> int:
+        """Between full exchanges."""
+        return self._tuning.gap_ticks(self._calm())
 
     @property
     def position(self) -> Position:
@@ -75,8 +79,14 @@ class Learner:
         self.fit = self._step(self.fit)
         self._records.use_own(from_learned(self.fit.learned))
         quick = self.fit.steps < self._tuning.quick_steps or tick < self._quick_until
-        self._due = tick + (1 if quick else self._tuning.update_ticks(self._members.live, self.eager))
+        usual = max(self._tuning.update_ticks(self._members.live, self.eager), 2 * self.gap_ticks)
+        self._due = tick + (1 if quick else usual)
         return self.fit
+
+    def _calm(self) -> float:
+        """The time since the last change, in spells of eagerness."""
+        ticks = self._tuning.eager_ticks(self._members.live, self._context.config.neighbors)
+        return (self._context.tick - self._eager_since) / ticks
 
     def _step(self, fit: Fit) -> Fit:
         members, records, paths, tuning = self._members, self._records, self._paths, self._tuning

@@ -47,6 +47,10 @@ class Identity:
     def wants_call(self) -> bool:
         return self._uncalled > 0 and self._uncalled % self._tuning.uncalled_exchanges == 0
 
+    @property
+    def uncalled(self) -> bool:
+        return self._uncalled >= self._tuning.uncalled_exchanges
+
     def sender(self) -> Sender:
         card, seniority = self.card, -1 if self.yielding else self._context.tick
         return Sender(card.name, card.host, card.port, card.incarnation, self.boot, seniority)
@@ -86,7 +90,7 @@ class Identity:
             self._twin = card  # this peer's former life, or another host: asking there settles it
         elif not self.yielding:
             # A peer that has been called before is more likely behind a partition than behind a firewall.
-            uncalled = self._uncalled >= self._tuning.uncalled_exchanges and not self._ever_called
+            uncalled = self.uncalled and not self._ever_called
             outward_only = own.outward_only or (card.state == SUSPECT and uncalled)
             self.revise(card.incarnation, state=ALIVE, outward_only=outward_only)
 

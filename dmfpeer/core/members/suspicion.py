@@ -2,7 +2,8 @@
 
 A failed exchange is only a doubt. It is passed to another peer, which tries for itself. Any success ends
 it, and enough observers make the member a suspect. A suspect that does not answer the charge in time is
-dead, and is forgotten some time later.
+dead, and is forgotten some time later. Each peer also calls a suspect itself. If the suspect's host refuses
+that connection, which no loss or delay can cause, the wait is short.
 """
 
 import msgspec
@@ -21,10 +22,13 @@ from dmfpeer.recent import Recent
 class Suspicion:
     def __init__(self, context: Context, members: Members) -> None:
         self.to_check: dict[int, Doubt] = {}  # others' doubts, by the row of the member
+        self.to_ask: dict[int, None] = {}  # suspects that this peer has yet to call
+        self._closed: set[int] = set()  # suspects whose hosts have refused that call
         self._context = context
         self._tuning = context.config.tuning
         self._members = members
         self._to_pass: Recent[int, Doubt] = Recent(limits.MAX_DOUBTS)
+        self._offered: set[int] = set()  # the rows of those that have been put to some witness
         self._passing: dict[int, list[Doubt]] = {}  # by the witness, while the exchange with it lasts
         self._since: dict[int, int] = {}  # of each member that is not alive: the tick of its last change
         self._presumed: set[int] = set()  # dead in this peer's eyes alone
@@ -43,11 +47,20 @@ class Suspicion:
         """Whether so much fails that the fault is more likely this peer's than the dead members'."""
         return self.isolated or self._failing_share > 0.5
 
+    @property
+    def doubting(self) -> bool:
+        return bool(self._to_pass)
+
+    @property
+    def has_new_doubt(self) -> bool:
+        return any(row not in self._offered for row in self._to_pass)
+
     def tick(self) -> None:
         members, tuning = self._members, self._tuning
         suspect_ticks = tuning.suspect_ticks(members.live, self._failing_share)
         for row, since in list(self._since.items()):
-            if members.state[row] == SUSPECT and self._context.tick > since + suspect_ticks:
+            wait_ticks = tuning.closed_ticks if row in self._closed else suspect_ticks
+            if members.state[row] == SUSPECT and self._context.tick > since + wait_ticks:
                 self._declare(row, DEAD)
             elif self._context.tick > since + tuning.tombstone_ticks:
                 members.forget(row)
@@ -69,6 +82,9 @@ class Suspicion:
     def card_changed(self, row: int) -> None:
         """A card has changed or is gone: its timer starts afresh, and doubts about the old one are void."""
         self._since.pop(row, None)
+        self.to_ask.pop(row, None)
+        if self._members.state.item(row) == SUSPECT and self._members.callable[row]:
+            self.to_ask[row] = None
         if row != SELF and ALIVE < self._members.state.item(row) <= LEFT:
             self._since[row] = self._context.tick
         self._clear(row)
@@ -108,6 +124,10 @@ class Suspicion:
             members.put(row, members.cards[row], news=False, state=DEAD)
             self._presumed.add(row)
 
+    def found_closed(self, row: int) -> None:
+        if self._members.state[row] == SUSPECT:
+            self._closed.add(row)
+
     def suspect(self, row: int) -> None:
         if self._members.state[row] == ALIVE:
             self._declare(row, SUSPECT)
@@ -126,6 +146,7 @@ class Suspicion:
             return []
         witness = self._members.ids.item(row)
         self._passing[row] = [d for d in self._to_pass.values() if witness not in (d.id, *d.observers)]
+        self._offered = set(self._to_pass)
         return self._passing[row]
 
     def problems(self) -> list[str]:
@@ -149,11 +170,13 @@ class Suspicion:
         if len(observers) >= max(min(needed, 1 + witnesses), 2):
             self.suspect(row)
             return
+        self._offered.discard(row)
         self._to_pass[row] = Doubt(members.ids.item(row), members.cards[row].incarnation, needed, observers)
 
     def _declare(self, row: int, state: int) -> None:
         self._members.put(row, msgspec.structs.replace(self._members.cards[row], state=state), news=True)
 
     def _clear(self, row: int) -> None:
+        self._closed.discard(row)
         self.to_check.pop(row, None)
         self._to_pass.pop(row, None)

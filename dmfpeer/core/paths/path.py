@@ -33,12 +33,13 @@ class Path:
     held_out_at: float | None = None  # since when it is left out of the fit, to test the model
     # Its probes.
     lost_probes: int = 0  # this peer's own, in a row
+    echoed: bool = False  # the member itself answered the last one
     refused_pings: int = 0  # in a row: answered, but not believed to be by the member
     # Whether the two ends can talk.
     outage: Outage | None = None
     quickest_call_ms: float = math.inf
     calling: bool = False  # an exchange that this peer began is under way
     # What the other end has been told.
-    to_tell: Told | None = None
-    spared: int = 0  # routine results that it need not hear, because it is busy
+    to_tell: Told | None = None  # by an exchange
+    untold: tuple[float, float] | None = None  # a routine sample and its time, for the next greeting
     introduced: int = -1  # the incarnation of this peer's card that it is known to hold

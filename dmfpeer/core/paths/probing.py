@@ -1,11 +1,12 @@
 """One probe a tick, to a target or a neighbor, and what becomes of its result and of told ones."""
 
 import math
+from collections.abc import Callable
 
 from dmfpeer.core.context import Context
 from dmfpeer.core.members.cards import target_id
 from dmfpeer.core.members.table import Members
-from dmfpeer.core.orders import Probe
+from dmfpeer.core.orders import Probe, overdue_s
 from dmfpeer.core.paths.accuracy import Accuracy
 from dmfpeer.core.paths.neighbors import Neighbors
 from dmfpeer.core.paths.table import INCOMING, OUTGOING, Paths, Taken
@@ -22,8 +23,15 @@ class Probing:
         self._target_due = dict.fromkeys(context.config.targets, 0)  # by name: the tick
         self._last_probed: int | None = None
         self._to_tell: dict[int, None] = {}  # the rows whose paths hold a result, oldest first
+        self.unanswered: dict[int, None] = {}  # members that have stopped answering probes, and need a call
+        self._awaited: dict[int, float] = {}  # by row: when the answer to a probe is overdue
 
-    def choose(self, fit: Fit | None, settled: bool) -> list[Probe]:
+    def tick(self) -> None:
+        for row in [row for row, overdue_at in self._awaited.items() if self._context.now > overdue_at]:
+            del self._awaited[row]
+            self.unanswered[row] = None
+
+    def choose(self, fit: Fit | None, settled: bool, greet: Callable[[int], bytes]) -> list[Probe]:
         tick, self._last_probed = self._context.tick, None
         # Targets get at most every other probe.
         if self._target_due and tick % 2 == 0:
@@ -39,14 +47,17 @@ class Probing:
         if row is None:
             return []
         self._paths.probing(row, self._context.now)
+        if self._paths[row].echoed:
+            self._awaited[row] = self._context.now + overdue_s(self._paths.expected_ms(row))
         card = self._members.cards[row]
-        return [Probe(card.name, card.host, card.port)]
+        return [Probe(card.name, card.host, card.port, greeting=greet(row))]
 
-    def partner(self) -> int | None:
-        """The member to exchange with next: one with a result to hear, or else the one probed last."""
-        row = next(iter(self._to_tell), self._last_probed)
+    def partner(self, routine: bool) -> int | None:
+        """A member with a result to hear. If `routine` ones count, that may be the one probed last."""
+        row = next(iter(self._to_tell), self._last_probed if routine else None)
         if row is None:
             return None
+        self._paths.hasten(row)
         self._to_tell.pop(row, None)
         path = self._paths[row]
         if self._members.callable[row] and not path.outage and not path.calling:
@@ -67,7 +78,9 @@ class Probing:
             if not told.held_out:
                 self._accuracy.test(row, told.rtt_ms)
             self._paths.hold_out(row, told.held_out)
-            self._paths.add(row, INCOMING, told.rtt_ms)
+            taken = self._paths.add(row, INCOMING, told.rtt_ms)
+            if taken is Taken.UNCONFIRMED and told.confirmed:
+                self._paths.add(row, INCOMING, told.rtt_ms)
 
     def _target_probed(self, name: str, rtt_ms: float | None) -> None:
         paths, row = self._paths, self._members.row_of[target_id(name)]
@@ -77,13 +90,17 @@ class Probing:
 
     def _member_probed(self, row: int, rtt_ms: float | None, proven: bool) -> None:
         paths = self._paths
-        paths.probe_ended(row, answered=rtt_ms is not None)
+        self._awaited.pop(row, None)
+        if paths[row].echoed and not (rtt_ms and proven):
+            self.unanswered[row] = None
+        paths.probe_ended(row, answered=rtt_ms is not None, proven=proven)
         path = paths[row]
         if rtt_ms is None:
             self._neighbors.lost_probe(row)
-            if path.samples is None:
-                self._tell(row, Told(None), routine=False)  # so that it spends no probes on the pair either
+            # Of a new path it is told, so that it spends no probes on the pair either.
+            self._tell(row, None if path.samples else Told(None), routine=False)
         elif not paths.believes(row, rtt_ms, proven):
+            self._tell(row, None, routine=False)
             if path.quickest_call_ms == math.inf and not path.outage:
                 self._neighbors.probe_again(row)  # after the exchange that will vouch for the address
         else:
@@ -92,15 +109,16 @@ class Probing:
             if high_ms is None:
                 self._accuracy.consider_holding_out(row)
             # A first sample is all that is known of its path, so one that is oddly slow is not left at that.
-            oddly_slow = path.samples is None and rtt_ms > (high_ms or math.inf)
+            first = path.samples is None
+            oddly_slow = first and rtt_ms > (high_ms or math.inf)
             taken, held_out = paths.add(row, OUTGOING, rtt_ms), path.held_out_at is not None
+            changed = taken is Taken.NEWS and not first
             if oddly_slow or taken is Taken.UNCONFIRMED:
                 self._neighbors.probe_again(row)
-            routine = taken is Taken.STEADY and held_out == was_held_out
-            self._tell(row, Told(rtt_ms, held_out), routine=routine)
+            routine = proven and taken is not Taken.NEWS and held_out == was_held_out
+            self._tell(row, Told(rtt_ms, held_out, confirmed=changed), routine=routine)
 
-    def _tell(self, row: int, told: Told, *, routine: bool) -> None:
-        if self._paths.tell(row, told, routine=routine):
+    def _tell(self, row: int, told: Told | None, *, routine: bool) -> None:
+        self._paths.tell(row, told, routine=routine)
+        if not routine:
             self._to_tell[row] = None
-        else:
-            self._last_probed = None

@@ -138,8 +138,9 @@ class Paths(Table):
         self.probed_at[row] = at
         self._paths.setdefault(row, Path())
 
-    def probe_ended(self, row: int, *, answered: bool) -> None:
+    def probe_ended(self, row: int, *, answered: bool, proven: bool = False) -> None:
         path = self._paths[row]
+        path.echoed = answered and proven
         path.lost_probes = 0 if answered else path.lost_probes + 1
         if self._members.state[row] == TARGET:
             self.cut[row] = path.lost_probes >= self._tuning.cut_failures
@@ -242,18 +243,37 @@ class Paths(Table):
 
     # What the other end is told.
 
-    def tell(self, row: int, told: Told | None, *, routine: bool = False) -> bool:
-        """Keep a result for the next exchange. False if the other end is spared it."""
+    def tell(self, row: int, told: Told | None, *, routine: bool = False) -> None:
+        """Keep a result for the next exchange. A routine one may wait for the next probe instead."""
         path = self._paths[row]
-        spared = routine and path.spared > 0
-        path.spared, path.to_tell = (path.spared - 1, None) if spared else (0, told)
-        return not spared
+        path.to_tell = None if routine else told
+        path.untold = (told.rtt_ms, self._context.now) if routine and told and told.rtt_ms else None
 
-    def answered(self, row: int, incarnation: int, busy: bool = False) -> None:
-        """The member has said which of this peer's cards it holds, and whether it is busy."""
+    def hasten(self, row: int) -> None:
+        """An exchange is to carry the routine result after all."""
+        if untold := self[row].untold:
+            self.tell(row, Told(untold[0], self.held_out.item(row)))
+
+    def take_untold(self, row: int) -> tuple[float, float]:
         path = self._paths[row]
-        path.introduced = incarnation
-        path.spared = self._tuning.spared_results if busy else path.spared
+        untold, path.untold = path.untold, None
+        return untold or (0.0, self._context.now)
+
+    def greeted(self, row: int, rtt_ms: float, at: float) -> None:
+        """The other end's sample is a round old, so it can confirm an RTT but never overturn one."""
+        path = self._paths[row]
+        if self._is_held(row) or self._records.void(SELF, row, at, One):
+            return
+        self.probing(row, self._context.now)
+        samples = path.incoming if self._context.config.directed else path.samples
+        if samples is None or self.is_void(row):
+            self.restart(row, rtt_ms, at, self._context.config.directed)
+        elif samples.confirm(rtt_ms):
+            self._measured(row, max(at, self.measured_at.item(row)))
+
+    def answered(self, row: int, incarnation: int) -> None:
+        """The member has said which of this peer's cards it holds."""
+        self._paths[row].introduced = incarnation
 
     # Exchanges, and whether the two ends can talk.
 

@@ -1,12 +1,13 @@
 """The authenticated UDP echo: a probe that needs no privilege, and that only the named daemon can answer.
 
-    packet = MAC (16 bytes) | version (1) | kind (1) | nanoseconds held (4) | token (8)
+    packet = MAC (16 bytes) | version (1) | kind (1) | nanoseconds held (4) | greeting | token (8)
 
 A reply is never larger than its request, so the echo amplifies nothing. The MAC also covers the name of the
 peer that is probed. The responder says how long it held the packet, and that time is taken off the RTT.
 
-A padded request fills the route's MTU, and gets the usual small reply. It goes only to a peer whose replies
-say that it takes one: to older peers it is malformed, while they take any kind but 0 as a reply.
+Only a greeting request has the core's greeting. A padded request fills the route's MTU after its token. Both
+get the usual small reply, and go only to a peer whose replies say that it takes them: to older peers they are
+malformed, while those take any kind but 0 as a reply.
 """
 
 import asyncio
@@ -18,6 +19,7 @@ import struct
 import time
 from collections.abc import Callable
 
+from dmfpeer.core.gossip.greetings import GREETING
 from dmfpeer.daemon.address import Address, family_of, mapped, socket_address, unzoned
 from dmfpeer.daemon.counters import Counters
 from dmfpeer.daemon.probe.ports import SourcePorts, fill_route
@@ -37,10 +39,11 @@ from dmfpeer.recent import Recent
 ECHO_VERSION = 1
 # Peers remembered. A forgotten one gets no padded request until it has answered a plain one.
 MAX_PEERS = 1024
-_REQUEST, _REPLY_TAKES_PADDING, _PADDED_REQUEST = 0, 2, 3  # 1 is the reply of an older peer
+_REQUEST, _REPLY, _PADDED_REQUEST, _GREETING_REQUEST = 0, 2, 3, 4  # 1 is the reply of an older peer
 _MAC_BYTES = 16
-_FIELDS = struct.Struct(f"!BBI{TOKEN_BYTES}s")
-PACKET_BYTES = _MAC_BYTES + _FIELDS.size
+_FIELDS = struct.Struct("!BBI")
+_HEADER_BYTES = _MAC_BYTES + _FIELDS.size
+PACKET_BYTES = _HEADER_BYTES + TOKEN_BYTES
 _HELD_UNKNOWN = 0xFFFFFFFF
 _MSG_PROBE = 0x10  # look the route up, and send nothing
 
@@ -54,13 +57,14 @@ class Echo:
         name: str,
         keyring: Keyring,
         is_member: Callable[[str], bool],
+        greeted: Callable[[bytes], None],
         stopwatch: Stopwatch,
         counters: Counters,
     ) -> None:
         self._sock = sock
         self._name = name
         self._keyring = keyring
-        self._is_member = is_member
+        self._is_member, self._greeted = is_member, greeted
         self._stopwatch = stopwatch
         self._rejected = counters.rejected
         self._clock_offset_ns = clock_offset_ns()
@@ -70,13 +74,13 @@ class Echo:
         note_destinations(sock)
         stopwatch.watch(sock, self._receive)
 
-    def ping(self, name: str, address: Address) -> asyncio.Future[Outcome]:
+    def ping(self, name: str, address: Address, greeting: bytes = b"") -> asyncio.Future[Outcome]:
         """From the peer port."""
 
         def send(flight: Flight) -> int:
             self._check_family(address)
             host = mapped(address.host) if self._sock.family == socket.AF_INET6 else address.host
-            packet = _pack(self._keyring.keys[0], name, _REQUEST, 0, flight.token)
+            packet = self._request(name, greeting, flight.token)
             destination = socket_address(host, address.port)
             sent_ns = time.time_ns()
             self._sock.sendto(packet, destination)
@@ -84,19 +88,20 @@ class Echo:
 
         return self._stopwatch.launch("udp", unzoned(address.host), name, send)
 
-    def ping_afresh(self, name: str, address: Address, *, full_size: bool = False) -> asyncio.Future[Outcome]:
+    def ping_afresh(
+        self, name: str, address: Address, greeting: bytes = b"", *, full_size: bool = False
+    ) -> asyncio.Future[Outcome]:
         """From a new source port."""
 
         def send(flight: Flight) -> int:
             self._check_family(address)
             sock = self._ports.lend(address, flight)
-            packet = _pack(
-                self._keyring.keys[0], name, _PADDED_REQUEST if full_size else _REQUEST, 0, flight.token
-            )
             if full_size:  # random, so that no tunnel can compress it
-                packet += (
-                    secrets.token_bytes(max(0, fill_route(sock) - PACKET_BYTES - TOKEN_BYTES)) + flight.token
-                )
+                padding = secrets.token_bytes(max(0, fill_route(sock) - PACKET_BYTES - TOKEN_BYTES))
+                packet = _pack(self._keyring.keys[0], name, _PADDED_REQUEST, 0, flight.token)
+                packet += padding + flight.token
+            else:
+                packet = self._request(name, greeting, flight.token)
             sent_ns = time.time_ns()
             sock.send(packet)
             return sent_ns
@@ -106,6 +111,11 @@ class Echo:
     def takes_padding(self, name: str) -> bool:
         return self._takes_padding.get(name, False)
 
+    def _request(self, name: str, greeting: bytes, token: bytes) -> bytes:
+        if greeting and self.takes_padding(name):
+            return _pack(self._keyring.keys[0], name, _GREETING_REQUEST, 0, greeting + token)
+        return _pack(self._keyring.keys[0], name, _REQUEST, 0, token)
+
     def _check_family(self, address: Address) -> None:
         if self._sock.family == socket.AF_INET and family_of(address.host) != socket.AF_INET:
             raise OSError("--listen is an IPv4 address")
@@ -114,19 +124,21 @@ class Echo:
         if len(packet.data) < PACKET_BYTES:
             self._rejected["malformed"] += 1
             return
-        version, kind, held_ns, token = _FIELDS.unpack_from(packet.data, _MAC_BYTES)
-        if len(packet.data) > PACKET_BYTES and kind != _PADDED_REQUEST:
+        version, kind, held_ns = _FIELDS.unpack_from(packet.data, _MAC_BYTES)
+        size = PACKET_BYTES + GREETING.size * (kind == _GREETING_REQUEST)
+        signed = packet.data[:size]
+        if len(packet.data) != size and kind != _PADDED_REQUEST:
             self._rejected["malformed"] += 1
         elif version != ECHO_VERSION:
             self._rejected["version"] += 1
-        elif kind in (_REQUEST, _PADDED_REQUEST):
-            self._answer(packet, token)
-        elif (flight := self._stopwatch.flight_of("udp", packet)) and self._signer(packet, flight.name):
-            self._takes_padding[flight.name] = kind == _REPLY_TAKES_PADDING
+        elif kind in (_REQUEST, _PADDED_REQUEST, _GREETING_REQUEST):
+            self._answer(packet, signed)
+        elif (flight := self._stopwatch.flight_of("udp", packet)) and self._signer(signed, flight.name):
+            self._takes_padding[flight.name] = kind == _REPLY
             self._stopwatch.land(flight, packet, None if held_ns == _HELD_UNKNOWN else held_ns)
 
-    def _answer(self, packet: Packet, token: bytes) -> None:
-        key = self._signer(packet, self._name)
+    def _answer(self, packet: Packet, signed: bytes) -> None:
+        key = self._signer(signed, self._name)
         if key is None:
             return
         if not self._is_member(packet.host):
@@ -143,15 +155,14 @@ class Echo:
         held_ns = time.time_ns() - packet.stamp_ns
         if abs(offset_ns - previous_ns) > MAX_CLOCK_STEP_NS or not 0 <= held_ns < _HELD_UNKNOWN:
             held_ns = _HELD_UNKNOWN
-        try:
-            self._sock.sendmsg(
-                [_pack(key, self._name, _REPLY_TAKES_PADDING, held_ns, token)], source, 0, packet.source
-            )
-        except OSError:
-            return  # to the prober this is one lost packet
+        with contextlib.suppress(OSError):  # to the prober this is one lost packet
+            reply = _pack(key, self._name, _REPLY, held_ns, signed[-TOKEN_BYTES:])
+            self._sock.sendmsg([reply], source, 0, packet.source)
+        if greeting := signed[_HEADER_BYTES:-TOKEN_BYTES]:
+            self._greeted(greeting)
 
-    def _signer(self, packet: Packet, name: str) -> Key | None:
-        mac, fields = packet.data[:_MAC_BYTES], packet.data[_MAC_BYTES:PACKET_BYTES]
+    def _signer(self, signed: bytes, name: str) -> Key | None:
+        mac, fields = signed[:_MAC_BYTES], signed[_MAC_BYTES:]
         for key in self._keyring.keys:
             if hmac.compare_digest(mac, _mac(key, name, fields)):
                 return key
@@ -163,6 +174,6 @@ def _mac(key: Key, name: str, fields: bytes) -> bytes:
     return key.derive(b"echo", fields + name.casefold().encode(), _MAC_BYTES)
 
 
-def _pack(key: Key, name: str, kind: int, held_ns: int, token: bytes) -> bytes:
-    fields = _FIELDS.pack(ECHO_VERSION, kind, held_ns, token)
+def _pack(key: Key, name: str, kind: int, held_ns: int, rest: bytes) -> bytes:
+    fields = _FIELDS.pack(ECHO_VERSION, kind, held_ns) + rest
     return _mac(key, name, fields) + fields

@@ -7,14 +7,12 @@ as lost only if its method is known to work on the path, or if no method does.
 import asyncio
 from typing import NamedTuple
 
+from dmfpeer.core.orders import Probe, overdue_s
 from dmfpeer.daemon.address import Address
 from dmfpeer.daemon.probe.echo import Echo
 from dmfpeer.daemon.probe.icmp import Pinger
 from dmfpeer.daemon.probe.methods import Method, Methods, went_further
 from dmfpeer.daemon.probe.timing import Outcome
-
-# A packet is overdue after twice the path's last RTT plus this; on a new path, after this alone.
-OVERDUE_S = 0.4
 
 Sent = asyncio.Future[Outcome]
 
@@ -34,10 +32,10 @@ def _rtt_ms(sent: Sent) -> float | None:
 class MemberProbe:
     """Each way to probe gives None where there is nothing to tell."""
 
-    def __init__(self, pinger: Pinger, echo: Echo, name: str, address: Address, methods: Methods) -> None:
+    def __init__(self, pinger: Pinger, echo: Echo, probe: Probe, address: Address, methods: Methods) -> None:
         self.packets = 0
         self._pinger, self._echo = pinger, echo
-        self._name, self._address = name, address
+        self._name, self._greeting, self._address = probe.name, probe.greeting, address
         self._methods = methods
 
     async def follow_up(self) -> Reading | None:
@@ -142,11 +140,12 @@ class MemberProbe:
 
     async def _until_overdue(self, *sent: Sent) -> None:
         if sent:
-            await asyncio.wait(sent, timeout=OVERDUE_S + 2 * self._methods.last_rtt_ms / 1000)
+            await asyncio.wait(sent, timeout=overdue_s(self._methods.last_rtt_ms))
 
     def _send(self, method: Method) -> Sent:
         self.packets += 1
         if method is Method.PING:
             return self._pinger.ping(self._address.host)
         send = self._echo.ping_afresh if method is Method.FRESH_PORT else self._echo.ping
-        return send(self._name, self._address)
+        greeting, self._greeting = self._greeting, b""  # its sample must not count twice
+        return send(self._name, self._address, greeting)

@@ -49,7 +49,7 @@ class Prober:
         """None where there is nothing to tell the core."""
         key = probe.name, address
         methods = self._paths[key] = self._paths.get(key) or Methods(self._pinger.can_ping(address.host))
-        member = MemberProbe(self._pinger, self._echo, probe.name, address, methods)
+        member = MemberProbe(self._pinger, self._echo, probe, address, methods)
         if probe.full_size:
             return await member.full_size()
         reading = await (member.follow_up() if probe.follow_up else self._routine(member, methods))

@@ -2,9 +2,11 @@
 
 import asyncio
 import contextlib
+import errno
 import logging
 import os
 import socket
+from collections.abc import Callable
 
 import aiohttp
 import msgspec
@@ -12,7 +14,7 @@ from aiohttp import web
 from yarl import URL
 
 from dmfpeer.core import limits
-from dmfpeer.core.orders import CALL_DEADLINE_S, TIMEOUT, Call, Contact, Failure, Frame
+from dmfpeer.core.orders import CALL_DEADLINE_S, CLOSED, TIMEOUT, Call, Contact, Failure, Frame
 from dmfpeer.core.peer import Peer
 from dmfpeer.core.wire import PeerError
 from dmfpeer.daemon import clock
@@ -39,8 +41,10 @@ _MAX_QUOTED_CHARS = 200
 class ExchangeServer:
     """The peer port's only route."""
 
-    def __init__(self, peer: Peer, keyring: Keyring, counters: Counters, zones: Zones) -> None:
-        self._peer = peer
+    def __init__(
+        self, peer: Peer, keyring: Keyring, counters: Counters, zones: Zones, served: Callable[[], None]
+    ) -> None:
+        self._peer, self._served = peer, served
         self._zones = zones
         self._keyring = keyring
         self._rejected = counters.rejected
@@ -65,6 +69,7 @@ class ExchangeServer:
         except PeerError as error:
             self._note(error.reason, source, error)
             raise Refusal(403 if error.reason == "key" else 400, error.reason, str(error)) from None
+        self._served()
         return web.Response(body=reply)
 
     def _reply(self, envelope: bytes, source: str) -> bytes:
@@ -135,7 +140,8 @@ class ExchangeClient:
         except TimeoutError:
             return TIMEOUT
         except OSError as error:
-            return Failure("error", os.strerror(error.errno) if error.errno else str(error))
+            text = os.strerror(error.errno) if error.errno else str(error)
+            return Failure("error", text, CLOSED if error.errno == errno.ECONNREFUSED else "")
         except (aiohttp.ClientError, aiohttp.http.HttpProcessingError):
             return Failure("error", "the connection closed early, or did not speak HTTP")
 

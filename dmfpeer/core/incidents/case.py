@@ -247,8 +247,7 @@ class Case:
         for incident, hit in usual.faults:  # another known fault would hide this one, or pass for it
             if incident.fault.family in ("cut", self.fault.family):
                 fit &= hit == hit[ANCHOR]
-        rng = np.random.default_rng(tools.context.rng.getrandbits(64))
-        order = rng.random(len(rows))
+        order = np.frombuffer(tools.context.rng.randbytes(4 * len(rows)), "<u4") / 2**32
         if self.fault.kind == "slow":
             fit &= blame.visible(self.fault.delay_ms, usual.noise_ms, tuning)
             order += 4 * usual.noise_ms / self.fault.delay_ms

@@ -77,9 +77,19 @@ class Neighbors:
             self._sweep_until = self._context.tick + self._tuning.sweep_ticks
 
     def choose(self, fit: Fit | None) -> int | None:
-        tick, row = self._context.tick, self._pressing()
-        if row is None and tick % 2:
-            row = self._sibling()
+        row = self._pressing()
+        if row is None and len(self.rows) < self._members.live - 1:
+            row = self._other_than_in_turn(fit)
+        while row is None and len(self.rows):
+            row = self._next_in_turn()
+            if not self._usable(row):
+                self.release(row)
+                row = None
+        return row
+
+    def _other_than_in_turn(self, fit: Fit | None) -> int | None:
+        tick = self._context.tick
+        row = self._sibling() if tick % 2 else None
         if row is None and self._wants_new():
             row = self._new(fit)
         elif row is None and tick >= self._near_due and self._is_full():
@@ -90,11 +100,6 @@ class Neighbors:
             row = self._sibling()
         if row is None and tick % 4 == 1:
             row = self._overdue_nearby()
-        while row is None and len(self.rows):
-            row = self._next_in_turn()
-            if not self._usable(row):
-                self.release(row)
-                row = None
         return row
 
     def _usable(self, row: int) -> bool:

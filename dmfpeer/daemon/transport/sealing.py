@@ -10,8 +10,9 @@ good for one request only.
 
 import secrets
 
-from cryptography.exceptions import InvalidTag
-from cryptography.hazmat.primitives.ciphers.aead import ChaCha20Poly1305
+from nacl.bindings import crypto_aead_chacha20poly1305_ietf_decrypt as decrypt
+from nacl.bindings import crypto_aead_chacha20poly1305_ietf_encrypt as encrypt
+from nacl.exceptions import CryptoError
 
 from dmfpeer.core.gossip.tickets import NO_TICKET
 from dmfpeer.core.orders import Frame
@@ -30,7 +31,7 @@ OVERHEAD_BYTES = _HEADER_BYTES + _TICKET_BYTES + _TAG_BYTES
 
 def seal(key: Key, context: bytes, frame: Frame) -> bytes:
     header = bytes([ENVELOPE_VERSION]) + secrets.token_bytes(_SALT_BYTES)
-    return header + _cipher(key, header).encrypt(_NONCE, frame.ticket + frame.body, context)
+    return header + encrypt(frame.ticket + frame.body, context, _NONCE, _own_key(key, header))
 
 
 def unseal(keys: list[Key], context: bytes, envelope: bytes) -> tuple[Frame, Key]:
@@ -44,8 +45,8 @@ def unseal(keys: list[Key], context: bytes, envelope: bytes) -> tuple[Frame, Key
         )
     for key in keys:
         try:
-            plain = _cipher(key, envelope[:_HEADER_BYTES]).decrypt(_NONCE, envelope[_HEADER_BYTES:], context)
-        except InvalidTag:
+            plain = decrypt(envelope[_HEADER_BYTES:], context, _NONCE, _own_key(key, envelope[:_HEADER_BYTES]))
+        except CryptoError:
             continue
         return Frame(plain[:_TICKET_BYTES], plain[_TICKET_BYTES:]), key
     raise PeerError("key", "not sealed with a key of this cluster; compare the key files")
@@ -55,5 +56,5 @@ def reply_context(request: bytes) -> bytes:
     return request[:_HEADER_BYTES]
 
 
-def _cipher(key: Key, header: bytes) -> ChaCha20Poly1305:
-    return ChaCha20Poly1305(key.derive(b"exchange", header, KEY_BYTES))
+def _own_key(key: Key, header: bytes) -> bytes:
+    return key.derive(b"exchange", header, KEY_BYTES)

@@ -45,6 +45,7 @@ LONGEST_SAVE_TICKS = 60
 # A large cluster's state is saved more seldom, to spare flash storage: about 1 GB a day at most.
 MAX_SAVED_BYTES_A_TICK = 10_000
 TRIM_EVERY_TICKS = 20
+PROBLEMS_EVERY_TICKS = 10
 # This many failures in a row are no longer chance, or one dead member.
 FAILED_PROBES_TO_REPORT = 20
 # Farewells and the last save must fit in a service manager's patience.
@@ -76,6 +77,7 @@ class Node:
         self._ticks = itertools.count()
         self._was_alone = True
         self._failed_probes = 0
+        self._resolved: dict[str, list[str]] = {}  # the names' addresses, as the peer was last told them
         self._logged_problems: set[str] = set()
 
         self._zones = Zones()
@@ -113,11 +115,8 @@ class Node:
         await self._client.close()
 
     def tick(self) -> None:
-        self._follow_advertised_name()
-        addresses = self._resolver.addresses
-        self._peer.set_seeds(
-            (self._zones.detach(ip), port) for host, port in self.settings.join for ip in addresses[host]
-        )
+        if self._resolver.addresses != self._resolved:
+            self._follow_names()
         orders = self._peer.tick(clock.now())
         for turn, probe in enumerate(orders.probes):
             delay_s = self.settings.interval_s * turn / len(orders.probes)
@@ -128,9 +127,10 @@ class Node:
         self._checks.tick()
         self._tag_check.tick()
         self._save_if_due()
-        if next(self._ticks) % TRIM_EVERY_TICKS == 0:
+        if (tick := next(self._ticks)) % TRIM_EVERY_TICKS == 0:
             release_free_memory()
-        self.log_problems()
+        if tick % PROBLEMS_EVERY_TICKS == 0:
+            self.log_problems()
 
     def reload(self, keys: list[Key], settings: Settings) -> None:
         self._keyring.keys = keys
@@ -200,9 +200,12 @@ class Node:
                 self._state.set_aside(str(error))
         return peer
 
-    def _follow_advertised_name(self) -> None:
-        advertise = self.settings.advertise
-        addresses = self._resolver.addresses[advertise.host] if advertise else []
+    def _follow_names(self) -> None:
+        resolved = self._resolved = dict(self._resolver.addresses)
+        self._peer.set_seeds(
+            (self._zones.detach(ip), port) for host, port in self.settings.join for ip in resolved[host]
+        )
+        addresses = resolved[self.settings.advertise.host] if self.settings.advertise else []
         if addresses and self._advertised not in addresses:
             self._advertised = min(addresses, key=_preference)
             self._peer.set_host(self._zones.detach(self._advertised))
@@ -223,7 +226,8 @@ class Node:
         self._prompt()
 
     async def _probe(self, probe: Probe, delay_s: float) -> None:
-        await asyncio.sleep(delay_s)
+        if delay_s:
+            await asyncio.sleep(delay_s)
         if probe.target:
             reading = await self._prober.measure_target(probe)
         else:

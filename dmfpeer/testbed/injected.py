@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dmfpeer.client import Incident
+from dmfpeer.sim.scenario import pairs_between
 
 # Of the pairs that either the fault or the incident has, the share that both must have.
 NAMED_OVERLAP = 0.8
@@ -59,5 +60,4 @@ def outcomes(
 
 
 def _pairs(hosts: Sequence[str], others: Sequence[str] | None, names: Sequence[str]) -> NDArray[np.bool_]:
-    pairs = np.outer(np.isin(names, hosts), np.isin(names, names if others is None else others))
-    return np.triu(pairs | pairs.T, 1)
+    return np.triu(pairs_between(np.isin(names, hosts), np.isin(names, names if others is None else others)))

@@ -200,7 +200,9 @@ class CrowdEcho(Echo):
 async def serve(members, key_file, interval_s):
     crowd, keyring, counters = Crowd(members), Keyring(read_keys(key_file)), Counters()
     everywhere = Address("0.0.0.0", PORT)
-    listener = Listener(ExchangeServer(crowd, keyring, counters, Zones(), lambda: None).handle, 6, counters.rejected)
+    listener = Listener(
+        ExchangeServer(crowd, keyring, counters, Zones(), lambda: None).handle, 6, counters.rejected
+    )
     await listener.start(bind(everywhere, socket.SOCK_STREAM, ""))
     udp = bind(everywhere, socket.SOCK_DGRAM, "")
     CrowdEcho(udp, "", keyring, lambda _: True, lambda _: None, Stopwatch(counters), counters).crowd = crowd

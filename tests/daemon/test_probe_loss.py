@@ -74,7 +74,9 @@ class Pair:
 
 
 def _echo(name, address, stopwatch, counters):
-    return echo.Echo(bind(address, socket.SOCK_DGRAM, ""), name, KEYRING, lambda _: True, print, stopwatch, counters)
+    return echo.Echo(
+        bind(address, socket.SOCK_DGRAM, ""), name, KEYRING, lambda _: True, print, stopwatch, counters
+    )
 
 
 def verdict(reading):

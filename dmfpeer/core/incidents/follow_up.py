@@ -43,9 +43,8 @@ class FollowUp:
         for sender, row in orders:
             card, self._serial = self._members.cards[row], self._serial + 1
             self._out[self._serial] = _Out(sender, row, self._context.now)
-            probes.append(
-                Probe(card.name, card.host, card.port, False, True, sender.probes_full_size, self._serial)
-            )
+            where, full_size = (card.name, card.host, card.port), sender.probes_full_size
+            probes.append(Probe(*where, follow_up=True, full_size=full_size, serial=self._serial))
         return probes
 
     def probed(self, probe: Probe, rtt_ms: float | None, retried: bool) -> None:

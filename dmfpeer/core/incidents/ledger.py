@@ -39,7 +39,7 @@ class Ledger:
         self.lasting: list[Incident] = []  # those whose faults are still there, the oldest first
         self._context, self._tuning = context, context.config.tuning
         self._members, self._extents = members, extents
-        self._unlisted: set[Entry] = set()
+        self._unlisted: dict[Entry, None] = {}  # in the order of their arrival
 
     @cached_property
     def by_fingerprint(self) -> dict[int, Incident]:
@@ -57,7 +57,7 @@ class Ledger:
         context, tuning = self._context, self._tuning
         for entry in list(self._unlisted):
             if entry.incident.opened <= context.ago(tuning.spread_ticks(self._members.live)):
-                self._unlisted.remove(entry)
+                del self._unlisted[entry]
                 self._announce(entry, noticed=True)
         if context.tick % tuning.housekeeping_ticks == 0 and self.entries:
             for incident in self.lasting:
@@ -111,7 +111,7 @@ class Ledger:
             entry.hosts, entry.others = [], []
             self._gather_names(entry)
         if old is None:
-            self._unlisted.add(entry)
+            self._unlisted[entry] = None
         elif entry.noticed is not None and (moved or (old.ended is None) != (incident.ended is None)):
             self._announce(entry, noticed=moved)
         if not twins and len(self.entries) > limits.MAX_INCIDENTS:
@@ -123,7 +123,7 @@ class Ledger:
     def resume(self, incident: Incident, noticed: float | None) -> None:
         """One that was saved. If it was listed then, it is not announced again."""
         if self.merge(incident, news=False) and noticed is not None:
-            self._unlisted.discard(self.entries[incident.id])
+            self._unlisted.pop(self.entries[incident.id], None)
             self.entries[incident.id].noticed = noticed
 
     def sides(self, incident: Incident) -> tuple[Mask, Mask]:
@@ -193,7 +193,7 @@ class Ledger:
 
     def _drop(self, incidents: list[Incident]) -> None:
         for incident in incidents:
-            self._unlisted.discard(entry := self.entries.pop(incident.id))
+            self._unlisted.pop(entry := self.entries.pop(incident.id), None)
             if entry.noticed is not None and entry.incident.ended is None:
                 self._context.emit(IncidentChanged(superseded(_listed(entry), self._context.now)))
         lasting = (entry.incident for entry in self.entries.values() if entry.incident.phase <= NORMAL)

@@ -21,6 +21,9 @@ class Learner:
     def __init__(self, context: Context, members: Members, records: Records, paths: Paths) -> None:
         self.fit: Fit | None = None
         self.trained = False  # the vectors are fit to answer from
+        # After a start or a change in the network, a peer asks for more records and updates more often.
+        self.eager = True
+        self.gap_ticks = 1  # between its full exchanges
         self._context, self._tuning = context, context.config.tuning
         self._members, self._records, self._paths = members, records, paths
         self._locator = Locator(context, members, records, paths)
@@ -28,21 +31,12 @@ class Learner:
         self._due = self._quick_until = self._eager_since = 0  # ticks
 
     @property
-    def eager(self) -> bool:
-        """After a start or a change in the network, a peer asks for more records and updates more often."""
-        return self._calm() < 1
-
-    @property
-    def gap_ticks(self) -> int:
-        """Between full exchanges."""
-        return self._tuning.gap_ticks(self._calm())
-
-    @property
     def position(self) -> Position:
         return self._locator.position
 
     def become_eager(self) -> None:
-        self._eager_since = self._context.tick
+        self.eager, self.gap_ticks, self._eager_since = True, 1, self._context.tick
+        self._due = min(self._due, self._context.tick + self._tuning.update_ticks(self._members.live, True))
 
     def resume(self) -> None:
         """Go on from the vectors in this peer's own record, which was saved."""
@@ -69,6 +63,9 @@ class Learner:
         paths, tick = self._paths, self._context.tick
         if paths.volatility > self._tuning.stale_drift:
             self.become_eager()
+        spell = self._tuning.eager_ticks(self._members.live, self._context.config.neighbors)
+        calm = (tick - self._eager_since) / spell
+        self.eager, self.gap_ticks = calm < 1, self._tuning.gap_ticks(calm)
         if tick < self._due:
             return None
         if self.fit is None:
@@ -82,11 +79,6 @@ class Learner:
         usual = max(self._tuning.update_ticks(self._members.live, self.eager), 2 * self.gap_ticks)
         self._due = tick + (1 if quick else usual)
         return self.fit
-
-    def _calm(self) -> float:
-        """The time since the last change, in spells of eagerness."""
-        ticks = self._tuning.eager_ticks(self._members.live, self._context.config.neighbors)
-        return (self._context.tick - self._eager_since) / ticks
 
     def _step(self, fit: Fit) -> Fit:
         members, records, paths, tuning = self._members, self._records, self._paths, self._tuning

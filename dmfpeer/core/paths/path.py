@@ -16,6 +16,7 @@ class Outage:
     why: str = ""
     failures: int = 0
     called_at: float = NEVER  # when the member last got through to this peer
+    echoed_at: float = NEVER  # and when it last answered a probe
     blocked: bool = False  # it has shown life between two of the failures, so the fault is the path's
 
     @property

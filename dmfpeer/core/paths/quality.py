@@ -27,13 +27,16 @@ class Quality:
         self._near_ms = self._far_ms = self._far_rtt_ms = 0.0
         self._near_samples = self._far_samples = 0
 
+    @property
+    def _jitter_share(self) -> float:
+        return max(self._far_ms, 0) / (self._far_rtt_ms or 1)
+
     def own(self) -> Packed:
-        share = self._far_ms / (self._far_rtt_ms or 1)
         known = 1 if self._near_samples + self._far_samples else np.nan
-        return pack(np.array([self._loss, known * self._near_ms, known * share]))
+        return pack(np.array([self._loss, known * self._near_ms, known * self._jitter_share]))
 
     def own_jitter_ms(self, rtt_ms: float) -> float:
-        return self._near_ms + max(self._far_ms, 0) / (self._far_rtt_ms or 1) * rtt_ms
+        return self._near_ms + self._jitter_share * rtt_ms
 
     def take(self, row: int, usual_ms: float, rtt_ms: float | None) -> None:
         """A routine probe of a path that has a past."""

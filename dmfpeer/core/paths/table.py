@@ -141,6 +141,8 @@ class Paths(Table):
     def probe_ended(self, row: int, *, answered: bool, proven: bool = False) -> None:
         path = self._paths[row]
         path.echoed = answered and proven
+        if path.echoed and path.outage:
+            path.outage.echoed_at = self._context.now
         path.lost_probes = 0 if answered else path.lost_probes + 1
         if self._members.state[row] == TARGET:
             self.cut[row] = path.lost_probes >= self._tuning.cut_failures
@@ -166,12 +168,12 @@ class Paths(Table):
             self.restart(row, rtt_ms, now, apart)
             return Taken.NEWS
         before = samples.rtt_ms
-        excess_ms = rtt_ms - self.rtt_ms.item(row, int(apart))
-        if excess_ms > self._tuning.alarm_ms(before) or self.excess_ms.item(row):
+        rise_ms = rtt_ms - self.rtt_ms.item(row, int(apart))
+        if rise_ms > self._tuning.alarm_ms(before) or self.excess_ms.item(row):
             self._shift.clear()  # an incident will tell of it, or has
         elif not samples.wavering and self._shifted(row, rtt_ms, before):
             return Taken.NEWS
-        if excess_ms <= self._tuning.surprise_ms(before):
+        if rise_ms <= self._tuning.surprise_ms(before):
             self._risen.pop(row, None)
         elif not samples.wavering:
             self._risen.setdefault(row, self._context.tick)
@@ -298,7 +300,7 @@ class Paths(Table):
         path = self._paths[row]
         outage = path.outage = self.outages[row] = self.outages.pop(row, Outage(self._context.now))
         outage.failures, outage.why, self.failing[row] = outage.failures + 1, why, True
-        alive_at = max(outage.called_at, self._records.published_at.item(row))
+        alive_at = max(outage.called_at, outage.echoed_at, self._records.published_at.item(row))
         outage.blocked |= outage.since < alive_at < began_at and outage.failures >= self._tuning.cut_failures
         self._set_cut(row, self.given_up(row) and not outage.one_way and self._members.callable.item(row))
         return outage.failures

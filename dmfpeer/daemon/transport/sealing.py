@@ -45,7 +45,9 @@ def unseal(keys: list[Key], context: bytes, envelope: bytes) -> tuple[Frame, Key
         )
     for key in keys:
         try:
-            plain = decrypt(envelope[_HEADER_BYTES:], context, _NONCE, _own_key(key, envelope[:_HEADER_BYTES]))
+            plain = decrypt(
+                envelope[_HEADER_BYTES:], context, _NONCE, _own_key(key, envelope[:_HEADER_BYTES])
+            )
         except CryptoError:
             continue
         return Frame(plain[:_TICKET_BYTES], plain[_TICKET_BYTES:]), key

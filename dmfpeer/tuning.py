@@ -225,8 +225,9 @@ class Tuning:
         """After which the prior has all but a hundredth of its strength."""
         return math.ceil(math.log(0.01, self.prior_decay) / self.pace(live))
 
-    def update_ticks(self, live: int, eager: bool) -> int:
-        return (3 if eager else 5) + min(live // 140, 5)
+    def update_ticks(self, live: int, eager: bool, gap_ticks: int = 1) -> int:
+        """An update is of little use until new records have come."""
+        return max((3 if eager else 5) + min(live // 140, 5), 2 * gap_ticks)
 
     def eager_ticks(self, live: int, neighbors: int) -> float:
         """A few rounds of the neighbors."""
@@ -257,7 +258,7 @@ class Tuning:
 
     def travel_ticks(self, live: int) -> float:
         """For a record that is no news to reach everyone."""
-        return live / 6 + 3 * self.resting_ticks
+        return live * 0.4 + 3 * self.resting_ticks
 
     def measured_life_ticks(self, neighbors: int) -> int:
         """A few rounds of the neighbors."""

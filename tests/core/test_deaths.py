@@ -28,10 +28,10 @@ def test_daemons_killed_at_once_are_out_of_every_nearest_in_20_ticks_for_good(ho
 def test_a_member_that_refuses_connections_holds_up_no_exchange_with_others():
     fleet = Fleet(8).run(40)
     fleet.links.refused.add((0, 1))
-    before = fleet.exchanges[0]
+    before = fleet.exchanges.copy()
     for _ in range(100):
         assert fleet.run(1).all_alive()
-    assert fleet.exchanges[0] - before >= 95
+    assert (done := fleet.exchanges - before)[0] >= 0.9 * np.median(list(done.values()))
     assert all(fleet.distance(asked, 0, 1).rtt_ms for asked in range(8))
     assert np.max(fleet.errors(0)) < 0.05
     assert "'host-1' at 198.18.0.2:7470 (Connection refused)" in "".join(

@@ -163,7 +163,7 @@ def test_a_host_that_only_connects_outward_is_missed_when_it_dies():
     fleet.links.cut[:, 4] = True
     fleet.run(60)
     fleet.links.up[4] = False
-    fleet.until(lambda: fleet.seen_as(4) == {"dead"}, within=200)
+    fleet.until(lambda: fleet.seen_as(4) == {"dead"}, within=40)
 
 
 def test_a_rolling_restart_with_wiped_state_keeps_answering_and_new_records_win():

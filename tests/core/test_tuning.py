@@ -9,6 +9,7 @@ from dmfpeer.core import limits
 from dmfpeer.core.config import PeerConfig
 from dmfpeer.core.orders import CALL_DEADLINE_S
 from dmfpeer.core.records import layout
+from dmfpeer.core.records.positions import POSITION
 from dmfpeer.tuning import DEFAULT, Tuning
 from tests.core.fleet import Fleet
 
@@ -27,8 +28,9 @@ def test_a_measurement_outlives_the_time_that_it_takes_to_be_renewed_and_to_trav
 
 
 @every_size
-def test_the_heartbeats_of_all_members_fit_in_what_a_settled_peer_asks_for(live):
-    records_a_tick = DEFAULT.settled_room_bytes // layout.RECORD.itemsize
+def test_the_heartbeats_of_all_members_fit_in_what_a_resting_peer_asks_for(live):
+    room = DEFAULT.room_bytes(10**6, False, DEFAULT.resting_ticks)
+    records_a_tick = room / DEFAULT.resting_ticks / (layout.RECORD.itemsize + POSITION.itemsize)
     assert live / DEFAULT.heartbeat_ticks(live) < records_a_tick
     assert DEFAULT.travel_ticks(live) >= live / records_a_tick
 
@@ -36,7 +38,7 @@ def test_the_heartbeats_of_all_members_fit_in_what_a_settled_peer_asks_for(live)
 @every_size
 def test_a_heartbeat_waits_for_no_update_and_arrives_before_its_member_is_missed(live):
     assert DEFAULT.update_ticks(live, eager=True) <= DEFAULT.update_ticks(live, eager=False)
-    assert DEFAULT.update_ticks(live, eager=False) <= DEFAULT.heartbeat_ticks(live) / 3
+    assert DEFAULT.update_ticks(live, False, DEFAULT.resting_ticks) <= DEFAULT.heartbeat_ticks(live) / 3
     assert DEFAULT.silence_ticks(live) > 2 * DEFAULT.heartbeat_ticks(live) + DEFAULT.travel_ticks(live)
 
 
@@ -51,14 +53,14 @@ def test_a_suspect_has_time_to_hear_the_charge_and_to_answer(live):
 
 @every_size
 def test_a_pair_is_held_out_for_long_enough_that_the_vectors_forget_it(live):
-    updates = DEFAULT.held_out_ticks // DEFAULT.update_ticks(live, eager=False)
+    updates = DEFAULT.held_out_ticks // DEFAULT.update_ticks(live, False, DEFAULT.resting_ticks)
     assert (1 - DEFAULT.step) ** updates < 0.05
 
 
 @pytest.mark.parametrize("tick", [0, 10, 100, 10**6])
 @pytest.mark.parametrize("eager", [False, True])
 def test_what_a_peer_asks_for_fits_in_one_message(tick, eager):
-    room = DEFAULT.room_bytes(tick, eager)
+    room = DEFAULT.room_bytes(tick, eager, waited_ticks=tick)
     assert layout.RECORD.itemsize <= room <= DEFAULT.most_room_bytes < limits.MAX_BODY_BYTES / 2
     assert DEFAULT.digest_bytes(room) < room
 

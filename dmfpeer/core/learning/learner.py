@@ -76,7 +76,7 @@ class Learner:
         self.fit = self._step(self.fit)
         self._records.use_own(from_learned(self.fit.learned))
         quick = self.fit.steps < self._tuning.quick_steps or tick < self._quick_until
-        usual = max(self._tuning.update_ticks(self._members.live, self.eager), 2 * self.gap_ticks)
+        usual = self._tuning.update_ticks(self._members.live, self.eager, self.gap_ticks)
         self._due = tick + (1 if quick else usual)
         return self.fit
 

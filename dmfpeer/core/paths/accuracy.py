@@ -14,6 +14,7 @@ from dmfpeer.core.columns import NEVER, SELF
 from dmfpeer.core.context import Context
 from dmfpeer.core.events import Scored
 from dmfpeer.core.paths.table import Paths
+from dmfpeer.core.records.layout import WIDTH
 from dmfpeer.core.records.predictions import predict
 from dmfpeer.core.records.table import Records
 
@@ -58,7 +59,8 @@ class Accuracy:
 
     def consider_holding_out(self, row: int) -> None:
         # Pairs are probed in a cycle. Skipping some probes makes the turn pass to all of them.
-        if self._context.tick % 7 == 0:
+        # An end that is still untrained needs every pair.
+        if self._context.tick % 7 == 0 and self._records.traits[[SELF, row], WIDTH].all():
             held, measured = np.count_nonzero(self._paths.held_out), len(self._paths.measured())
             if held < self._tuning.held_out_pairs(measured):
                 self._paths.hold_out(row, True)

@@ -8,7 +8,7 @@ import http.client
 import json
 import weakref
 from collections.abc import Iterable, Mapping
-from typing import Any, Literal, NotRequired, Self, TypedDict, cast
+from typing import Any, Literal, NotRequired, Self, TypedDict, cast, overload
 from urllib.parse import urlencode, urlsplit
 
 from dmfpeer.errors import DmfpeerError, InputError
@@ -47,12 +47,18 @@ class Host(TypedDict):
 
 
 class NearPeer(Host, Estimate):
-    pass
+    port: NotRequired[int]  # of the service that was asked for
+
+
+class Service(TypedDict):
+    port: int
+    healthy: bool
 
 
 class Member(Host, Estimate):
     state: Literal["alive", "suspect", "dead", "left", "target"]
     vectors_age_s: float | None
+    services: dict[str, Service]
     probers: NotRequired[int]
 
 
@@ -95,6 +101,33 @@ class Placement(TypedDict):
     objective: Objective
     clients: list[str]
     candidates: list[Candidate]
+
+
+class Chosen(Host):
+    cost_ms: float | None
+    serves: NotRequired[list[str]]  # a cache's clients
+    commit_ms: NotRequired[float | None]  # if this voter leads
+
+
+class Loss(TypedDict):
+    lost: str
+    leader: str | None  # None if the quorum ends
+    commit_ms: float | None
+
+
+class PlacedSet(TypedDict):
+    objective: Objective
+    clients: list[str]
+    count: int
+    spread: str | None
+    cost_ms: float | None
+    candidates: list[Chosen]
+    unserved: list[str]
+    # With the objective "quorum":
+    leader: NotRequired[str | None]
+    commit_ms: NotRequired[float | None]
+    losses: NotRequired[list[Loss]]
+    ends_quorum: NotRequired[list[str]]
 
 
 class Relay(Host):
@@ -176,9 +209,14 @@ class Client:
         return cast(list[Distance], self._ask("/v1/distances", {}, body)["distances"])
 
     def nearest(
-        self, origin: str | None = None, limit: int | None = None, tags: Tags | None = None
+        self,
+        origin: str | None = None,
+        limit: int | None = None,
+        tags: Tags | None = None,
+        service: str | None = None,
     ) -> Nearest:
-        return cast(Nearest, self._ask("/v1/nearest", {"from": origin, "limit": limit, "tag": _filter(tags)}))
+        query = {"from": origin, "limit": limit, "tag": _filter(tags), "service": service}
+        return cast(Nearest, self._ask("/v1/nearest", query))
 
     def matrix(
         self,
@@ -194,15 +232,55 @@ class Client:
     def sites(self) -> Sites:
         return cast(Sites, self._ask("/v1/sites", {}))
 
+    @overload
     def place(
         self,
-        clients: Iterable[str],
+        clients: Iterable[str] = (),
         objective: Objective = "mean",
         limit: int | None = None,
         tags: Tags | None = None,
-    ) -> Placement:
-        query = {"clients": list(clients), "objective": objective, "limit": limit, "tag": _filter(tags)}
-        return cast(Placement, self._ask("/v1/place", query))
+        *,
+        service: str | None = None,
+        among: Iterable[str] | None = None,
+    ) -> Placement: ...
+
+    @overload
+    def place(
+        self,
+        clients: Iterable[str] = (),
+        objective: Objective = "mean",
+        *,
+        tags: Tags | None = None,
+        service: str | None = None,
+        among: Iterable[str] | None = None,
+        count: int,
+        spread: str | None = None,
+    ) -> PlacedSet: ...
+
+    def place(
+        self,
+        clients: Iterable[str] = (),
+        objective: Objective = "mean",
+        limit: int | None = None,
+        tags: Tags | None = None,
+        *,
+        service: str | None = None,
+        among: Iterable[str] | None = None,
+        count: int | None = None,
+        spread: str | None = None,
+    ) -> Placement | PlacedSet:
+        """A ranking of single hosts, or with `count` one set: of caches, or of voters for "quorum"."""
+        query = {
+            "clients": _names(clients),
+            "objective": objective,
+            "limit": limit,
+            "tag": _filter(tags),
+            "service": service,
+            "among": None if among is None else _names(among) or "",  # refused, and not taken for everyone
+            "count": count,
+            "spread": spread,
+        }
+        return cast(Placement | PlacedSet, self._ask("/v1/place", query))
 
     def detour(
         self, origin: str | None, to: str, limit: int | None = None, tags: Tags | None = None
@@ -211,8 +289,8 @@ class Client:
             Detours, self._ask("/v1/detour", {"from": origin, "to": to, "limit": limit, "tag": _filter(tags)})
         )
 
-    def peers(self, tags: Tags | None = None) -> list[Member]:
-        return cast(list[Member], self._ask("/v1/peers", {"tag": _filter(tags)})["peers"])
+    def peers(self, tags: Tags | None = None, service: str | None = None) -> list[Member]:
+        return cast(list[Member], self._ask("/v1/peers", {"tag": _filter(tags), "service": service})["peers"])
 
     def incidents(
         self, since: str | float | None = None, state: IncidentState | None = None
@@ -258,6 +336,10 @@ class Client:
             if reused and isinstance(error, ConnectionError):  # the daemon closes idle connections
                 return self._send(target, body)
             raise
+
+
+def _names(names: Iterable[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)
 
 
 def _filter(tags: Tags | None) -> list[str]:

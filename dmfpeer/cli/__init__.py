@@ -21,7 +21,7 @@ COMMANDS = {
     "incidents": "incidents",
     "rtt": "queries",
     "nearest": "queries",
-    "place": "queries",
+    "place": "place",
     "detour": "queries",
     "matrix": "queries",
     "sites": "queries",

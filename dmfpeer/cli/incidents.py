@@ -6,7 +6,8 @@ from collections.abc import Iterator
 
 import click
 
-from dmfpeer.cli.queries import print_json, query_options
+from dmfpeer.cli.query_options import query_options
+from dmfpeer.cli.query_output import print_json
 from dmfpeer.client import Client, Incident, IncidentState
 from dmfpeer.errors import DmfpeerError
 from dmfpeer.incident_text import incident_line

@@ -2,15 +2,26 @@
 
 Each matrix runs with the budget of the accuracy benchmark. With --targets, so many of its hosts run no
 daemon and are probed as targets. A sample of 32 hosts also runs on its own, where every pair is measured.
+
+With --sets it scores placed sets of 3 and 5 instead, on 60 hosts of each matrix, and times them among 1,000.
+A matrix may then also be fleet:SHAPE, a synthetic fleet whose zones the sets are spread over.
 """
 
 import argparse
+import itertools
+import time
 from pathlib import Path
 
 import numpy as np
 from accuracy import load, print_table
+from generated_cluster import Crowd
 
+from dmfpeer.core.query import groups
 from dmfpeer.core.query.decisions import OBJECTIVES, Placement, detour, rank
+from dmfpeer.core.query.sets import SetPlacement
+from dmfpeer.daemon import clock
+from dmfpeer.daemon.http.place import MAX_GROUP_CLIENTS
+from dmfpeer.datasets.fleet import synthetic_fleet
 from dmfpeer.datasets.matrix import LatencyMatrix
 from dmfpeer.sim.links import Links
 from dmfpeer.sim.network import Mesh
@@ -19,6 +30,8 @@ CLIENTS, PLACEMENTS = 5, 2000
 PAIRS, WORTHWHILE = 4000, 0.8  # a detour is worthwhile at this share of the direct RTT
 PROBERS = 16
 SMALL_CLUSTER = 32
+SET_HOSTS, SET_CLIENTS, SET_SIZES, TIMED_HOSTS = 60, 20, (3, 5), 1000
+DRAWN_ZONES = 12  # for a matrix without tags: each host is in that of the nearest of so many random hosts
 
 
 class Run:
@@ -61,6 +74,26 @@ class Run:
                 ratios.append(costs[chosen] / min(costs.values()))
         return np.mean(ratios)
 
+    def placed_set(self, objective, count, zones, clients):
+        """The true cost of a random peer's set over the best one's. With `zones`, one host a zone."""
+        asked, *clients = self.rng.choice(self.members, 1 + clients, replace=False).tolist()
+        view, rows = self.ask(asked, *range(len(self.members)))
+        rows, labels = np.array(rows), np.arange(len(rows)) if zones is None else zones
+        spread = [groups.Group(str(label), rows[labels == label]) for label in np.unique(labels)]
+        search = SetPlacement(view, rows, spread, count, self.mesh.now)
+        found, _ = finish(set_steps(search, rows[clients].tolist(), objective))
+        chosen = [self.host(view, host.row) for host in found.hosts]
+        truth_ms = np.nan_to_num(self.truth_ms, nan=np.inf)
+        np.fill_diagonal(truth_ms, 0)
+        if objective != "quorum":
+            cost_ms = getattr(np, objective)(truth_ms[np.ix_(clients, chosen)].min(axis=1))
+            return cost_ms / best_caches_ms(truth_ms[clients], labels, count, getattr(np, objective))
+        access_ms = truth_ms[clients].sum(axis=0) / max(len(clients), 1)
+        cost_ms = access_ms[chosen[0]] + np.sort(truth_ms[chosen[0], chosen])[count // 2]
+        # Whoever leads, the majority is its nearest host in each of the nearest zones, its own included.
+        to_zones_ms = np.array([truth_ms[:, labels == label].min(axis=1) for label in np.unique(labels)])
+        return cost_ms / (access_ms + np.sort(to_zones_ms, axis=0)[count // 2]).min()
+
     def detours(self, third_peer):
         """Good first offers among pairs with a worthwhile relay, and bad ones among all first offers."""
         found, slower = [], []
@@ -90,13 +123,93 @@ class Run:
         ]
 
 
+def set_steps(search, clients, objective):
+    return search.voters(clients) if objective == "quorum" else search.caches(clients, objective)
+
+
+def finish(steps):
+    """The result, and the CPU seconds of each step."""
+    spent_s = []
+    while True:
+        began = time.process_time()
+        try:
+            next(steps)
+        except StopIteration as end:
+            return end.value, [*spent_s, time.process_time() - began]
+        spent_s.append(time.process_time() - began)
+
+
+def best_caches_ms(table_ms, labels, count, objective):
+    """The least cost of all sets. Each is some first hosts, and three later ones."""
+    triples = np.array(list(itertools.combinations(range(len(labels)), 3)))
+    triples = triples[(np.diff(np.sort(labels[triples]), axis=1) > 0).all(axis=1)]
+    triples_ms, best_ms = np.ascontiguousarray(table_ms[:, triples].min(axis=2)), np.inf
+    has = [(labels[triples] == label).any(axis=1) for label in labels]
+    for firsts in map(list, itertools.combinations(range(len(labels)), count - 3)):
+        if len(set(labels[firsts])) == len(firsts):
+            later = slice(triples[:, 0].searchsorted(max(firsts, default=-1) + 1), None)
+            firsts_ms = table_ms[:, firsts].min(axis=1, initial=np.inf, keepdims=True)
+            costs_ms = objective(np.minimum(triples_ms[:, later], firsts_ms), axis=0)
+            for host in firsts:
+                costs_ms[has[host][later]] = np.inf
+            best_ms = costs_ms.min(initial=best_ms)
+    return best_ms
+
+
+def set_hosts(name, seed):
+    """A matrix of SET_HOSTS hosts, and their zones."""
+    rng = np.random.default_rng(seed)
+    if name.startswith("fleet:"):
+        fleet = synthetic_fleet(SET_HOSTS, seed, name.removeprefix("fleet:"))
+        return fleet.matrix, np.unique([tags["zone"] for tags in fleet.tags.values()], return_inverse=True)[1]
+    whole = load(name)
+    few = rng.choice(len(whole.names), SET_HOSTS, replace=False)
+    matrix = LatencyMatrix(whole.names[:SET_HOSTS], whole.rtt_ms[:1, few][:, :, few])
+    return matrix, np.nan_to_num(matrix.symmetric()[0, :DRAWN_ZONES], nan=np.inf).argmin(axis=0)
+
+
+def score_sets(args):
+    """Each cell: the mean, the share within 1.05x and the worst, of both sizes with and without a spread."""
+    kinds = [*((objective, SET_CLIENTS) for objective in OBJECTIVES), ("quorum", 0)]
+    rows = []
+    for name in args.matrices:
+        matrix, zones = set_hosts(name, args.seed)
+        run = Run(matrix, args.ticks, 128, args.seed)
+        sizes = [(count, None) for count in SET_SIZES]
+        sizes += [(count, zones) for count in SET_SIZES if count <= len(set(zones))]
+        rows.append([Path(name).stem])
+        for objective, clients in kinds:
+            ratios = np.array([run.placed_set(objective, *size, clients) for size in sizes * args.sets])
+            rows[-1].append(f"{ratios.mean():.3f}x, {(ratios <= 1.05).mean():.0%}, {ratios.max():.2f}x")
+    print_table(("set", *OBJECTIVES, "quorum, no clients"), rows)
+
+
+def time_sets():
+    """Every member is a candidate, and as many are clients as the API takes of a group."""
+    view, rows = Crowd(TIMED_HOSTS).view, []
+    hosts = view.select({})
+    clients = groups.sample(view, hosts, MAX_GROUP_CLIENTS).tolist()
+    for count, key in itertools.product(SET_SIZES, (None, "zone")):
+        rows.append([f"{count} of {len(hosts)}", key or "-"])
+        for objective in OBJECTIVES:
+            search = SetPlacement(view, hosts, key and groups.apart(view, key, hosts), count, clock.now())
+            found, spent_s = finish(set_steps(search, clients, objective))
+            assert len(found.hosts) == count
+            rows[-1].append(f"{1000 * sum(spent_s):.0f} / {1000 * max(spent_s):.1f}")
+    print_table(("CPU ms in all / longest step", "spread", *OBJECTIVES), rows)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("matrices", nargs="+", metavar="MATRIX", help="a latency file, or world:N")
     parser.add_argument("--ticks", type=int, default=600)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--targets", type=int, default=0, help="hosts with no daemon; they slow the run")
+    parser.add_argument("--sets", type=int, metavar="N", help="score sets instead, N of each kind")
     args = parser.parse_args()
+    if args.sets:
+        score_sets(args)
+        return time_sets()
     placements, detours, targets = [], [], []
     for name in args.matrices:
         matrix, label = load(name), Path(name).stem

@@ -8,6 +8,7 @@ import numpy as np
 from dmfpeer.core.columns import Rows
 from dmfpeer.core.query.estimator import UNKNOWN, Answer
 from dmfpeer.core.query.view import View, smallest
+from dmfpeer.core.records.ends import Each
 from dmfpeer.model.vectors import Floats
 
 Objective = Literal["mean", "max", "quorum"]
@@ -49,14 +50,16 @@ class Placement:
 
 def rank(rows: Rows, rtt_ms: Floats | Sequence[Floats], objective: Objective, limit: int) -> list[Candidate]:
     """`rtt_ms` has a row for each client and a column for each candidate, with NaN for no answer."""
-    table = np.nan_to_num(rtt_ms, nan=np.inf, posinf=np.inf)
-    cost_ms: Floats
-    if objective == "quorum":  # the RTT within which a majority answers
-        cost_ms = np.sort(table, axis=0)[len(table) // 2]
-    else:
-        cost_ms = table.mean(axis=0) if objective == "mean" else table.max(axis=0)
+    cost_ms = objective_ms(np.nan_to_num(rtt_ms, nan=np.inf, posinf=np.inf), objective)
     best = smallest(cost_ms, limit)
     return list(map(Candidate, rows[best].tolist(), cost_ms[best].tolist()))
+
+
+def objective_ms(table_ms: Floats, objective: Objective) -> Each:
+    """Of each column, or of a single one."""
+    if objective == "quorum":  # the RTT within which a majority answers
+        return np.sort(table_ms, axis=0)[len(table_ms) // 2]
+    return table_ms.mean(axis=0) if objective == "mean" else table_ms.max(axis=0)
 
 
 def detour(
@@ -66,7 +69,7 @@ def detour(
     direct = view.distance(a, b, now)
     if direct.source == UNKNOWN:
         return direct, []
-    rows = view.select(tags)
+    rows = view.select(tags)  # a target runs nothing that could relay
     rows = rows[(rows != a) & (rows != b)]
     first, second = view.distances(a, rows, now), view.distances(b, rows, now)
     rtt_ms = first.rtt_ms + second.rtt_ms

@@ -1,5 +1,7 @@
 """The hosts and groups that get metric series of their own: all, or a choice that holds still."""
 
+from collections import Counter
+
 import numpy as np
 
 from dmfpeer.core.columns import SELF, Rows
@@ -32,10 +34,18 @@ class Gauged:
 def gauged_tags(view: View, limit: int) -> list[Group]:
     """Every value of a key, or none. Keys with few values go first: regions, then zones, then racks."""
     live, chosen = view.select({}), list[Group]()
-    for key in sorted(view.tags.common_keys(), key=lambda key: (len(view.tags.carriers(key)), key)):
-        if len(chosen) + len(view.tags.carriers(key)) <= limit:
+    sizes = {key: _member_values(view, key) for key in view.tags.common_keys()}
+    for key in sorted(sizes, key=lambda key: (sizes[key], key)):
+        if len(chosen) + sizes[key] <= limit:
             chosen += by_tag(view, key, live)
     return chosen
+
+
+def _member_values(view: View, key: str) -> int:
+    """How many values of this key members have. Those of targets alone get no series, and take no room."""
+    carriers = view.tags.carriers(key)
+    of_targets = Counter(view.cards[row].tags.get(key) for row in view.hosts([TARGET]).tolist())
+    return len(carriers) - sum(len(carriers[v]) == n for v, n in of_targets.items() if v is not None)
 
 
 def gauged_sites(view: View, limit: int) -> list[Group]:

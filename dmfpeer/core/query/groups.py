@@ -1,10 +1,10 @@
-"""Groups of hosts as the ends of a query: the members with a tag, or those of a site.
+"""Groups of hosts as the ends of a query: the members and targets with a tag, or those of a site.
 
 The answer for two groups sums up the estimator's answers for a sample of their pairs. The sample goes by the
 hosts' ids, so every peer takes the same one, and takes it again the next time.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -48,9 +48,22 @@ def resolve(view: View, text: str) -> Group:
         rows = view.site(value).rows
     else:
         rows = np.flatnonzero(view.tags.having({key: value}))
-    # A group with no live member stands for its others, and so is unreachable.
-    live = np.intersect1d(rows, view.select({}), assume_unique=True)
-    return Group(text, live if len(live) else rows)
+    # A group with no live host stands for its others, and so is unreachable.
+    return Group(text, _preferred(np.sort(rows), view.status.up()))
+
+
+def candidates(view: View, tags: Mapping[str, str], service: str | None, among: Sequence[Group] = ()) -> Rows:
+    """The live hosts to choose from. A target is one only if it is asked for, by a tag or by name."""
+    rows = view.select(tags, targets=bool(tags or among), service=service)
+    rows = rows[view.status.up()[rows]]
+    return np.intersect1d(rows, np.concatenate([group.rows for group in among])) if among else rows
+
+
+def apart(view: View, key: str, rows: Rows) -> list[Group]:
+    """These hosts by a tag. `site` means the measured sites, unless it is a tag's key."""
+    if key == "site" and not view.tags.carriers(key):
+        return by_site(view, view.sites().fleet, rows)
+    return by_tag(view, key, rows)
 
 
 def by_tag(view: View, key: str, rows: Rows) -> list[Group]:
@@ -138,7 +151,12 @@ class Groups:
 
 
 def members(view: View, named: Sequence[Group], most: int) -> list[int]:
-    """The hosts of all these groups, each once. Past `most` it is a sample, with some host of every group."""
+    """The hosts of all these groups, each once. Past `most` it is a sample, with some host of every group.
+
+    A target that few peers probe has an RTT to those alone, so it counts only in a group with no other hosts.
+    """
+    predictable = view.status.predictable()
+    named = [Group(name, _preferred(rows, predictable)) for name, rows in named]
     rows = list(dict.fromkeys(row for group in named for row in group.rows.tolist()))
     if len(rows) <= most:
         return rows
@@ -147,8 +165,7 @@ def members(view: View, named: Sequence[Group], most: int) -> list[int]:
 
 
 def nearest(view: View, origin: Group, rows: Rows, limit: int, now: float) -> tuple[Rows, Answer]:
-    """Those of the rows outside the group that are nearest to it, with their answers."""
-    rows = np.setdiff1d(rows, origin.rows)
+    """Those of the rows that are nearest to the group, with their answers."""
     scouts = sample(view, origin.rows, SCOUTS).tolist()
     rough_ms = np.sort(
         [view.cost_ms(view.distances(row, rows, now, interval=False)) for row in scouts], axis=0
@@ -165,6 +182,11 @@ def blanked(found: Answer, gone: Mask) -> Answer:
         return found
     blank = Answer(*(np.where(gone, np.nan, column) for column in found))
     return blank._replace(source=np.where(gone, UNKNOWN, found.source))
+
+
+def _preferred(rows: Rows, wanted: Mask) -> Rows:
+    kept: Rows = rows[wanted[rows]]
+    return kept if len(kept) else rows
 
 
 def _among(view: View, groups: list[Group], rows: Rows) -> list[Group]:

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from dmfpeer.core.columns import SELF, Rows
-from dmfpeer.core.members.cards import FREE, STATE_NAMES, TARGET
+from dmfpeer.core.columns import SELF, Mask, Rows
+from dmfpeer.core.members.cards import ALIVE, FREE, STATE_NAMES, TARGET
 from dmfpeer.core.parts import Parts
 from dmfpeer.core.records.layout import WIDTH
 from dmfpeer.model.vectors import MODEL_ID, RANK
@@ -35,6 +35,17 @@ class Status:
         counts = np.bincount(self._parts.members.state, minlength=FREE).tolist()
         return dict(zip(STATE_NAMES, counts, strict=False))
 
+    def up(self) -> Mask:
+        """By row: the live members, and the targets that are not known to be down."""
+        members = self._parts.members
+        found: Mask = (members.state == ALIVE) | ((members.state == TARGET) & ~members.down)
+        return found
+
+    def predictable(self) -> Mask:
+        """By row: all but the targets that have too few probers to be given vectors."""
+        found: Mask = (self._parts.members.state != TARGET) | self._parts.records.trained
+        return found
+
     def problems(self) -> list[str]:
         """What the operator should fix, each with its cause and cure."""
         parts = self._parts
@@ -61,7 +72,17 @@ class Status:
         age_s = round(max(now - records.published_at.item(row), 0), 1)
         trained = records.traits.item(row, WIDTH) > 0
         probers = {"probers": len(self._parts.targets.reports.get(row, ()))} if state == TARGET else {}
-        return {"state": STATE_NAMES[state], "vectors_age_s": age_s if trained else None, **probers}
+        # A card keeps the health that its member last gave.
+        services = {
+            name: {"port": offer.port, "healthy": offer.healthy and state == ALIVE}
+            for name, offer in self._parts.members.cards[row].services.items()
+        }
+        return {
+            "state": STATE_NAMES[state],
+            "vectors_age_s": age_s if trained else None,
+            "services": services,
+            **probers,
+        }
 
     def of_self(self, now: float) -> dict[str, Any]:
         parts = self._parts

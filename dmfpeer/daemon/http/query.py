@@ -9,7 +9,11 @@ from dmfpeer.daemon.http.refusal import Refusal
 from dmfpeer.pairs import parse_pairs
 from dmfpeer.spelling import suggestion
 
-_REPEATABLE = ("tag", "clients")
+DEFAULT_LIMIT = 10
+# Nobody reads further down a ranking of candidates or relays.
+MAX_CHOICES = 1000
+
+_REPEATABLE = ("tag", "clients", "among")
 _UNIT_S = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 _NUMBER = r"[0-9]{1,11}(?:\.[0-9]{1,20})?"
 _SPAN = rf"({_NUMBER})([smhdw])"
@@ -51,11 +55,14 @@ class Query:
         return self.values[name]
 
     def limit(self, default: int, most: int) -> int:
-        text = self.values.get("limit")
+        return self.number("limit", default, most)
+
+    def number(self, name: str, default: int, most: int) -> int:
+        text = self.values.get(name)
         if text is None:
             return default
         if not (text.isascii() and text.isdigit() and len(text) < 20 and 1 <= int(text) <= most):
-            raise bad_parameter(f"'limit' must be a whole number from 1 to {most}")
+            raise bad_parameter(f"{name!r} must be a whole number from 1 to {most}")
         return int(text)
 
     def choice(self, name: str, choices: tuple[str, ...]) -> str:

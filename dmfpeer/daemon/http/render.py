@@ -80,19 +80,21 @@ def group_distance(table: Groups) -> bytes:
     return encode(_pairs(table, np.array(table.names, object), np.array([[0, 1]]))[0])
 
 
-def nearest(view: View, origin: str, rows: Rows, found: Answer) -> Pieces:
+def nearest(view: View, origin: str, rows: Rows, found: Answer, service: str | None) -> Pieces:
     cards = [view.cards[row] for row in rows.tolist()]
 
+    def entry(card: Card) -> dict[str, Any]:
+        return card.summary() | {"port": card.services[service.lower()].port} if service else card.summary()
+
     def piece(part: slice) -> list[dict[str, Any]]:
-        return _with_answers(map(Card.summary, cards[part]), found, part)
+        return _with_answers(map(entry, cards[part]), found, part)
 
     pieces = map(piece, _parts(len(rows), ROWS_A_PIECE))
     return encode_lazily({"from": origin, "peers": pieces})
 
 
-def peers(view: View, tags: dict[str, str]) -> Pieces:
-    rows = view.hosts()
-    hosts = Hosts(view, by_name(view, rows[view.tags.having(tags)[rows]]))
+def peers(view: View, rows: Rows) -> Pieces:
+    hosts = Hosts(view, by_name(view, rows))
 
     def piece(part: slice) -> list[dict[str, Any]]:
         now, rows = clock.now(), hosts.rows[part][~hosts.gone(part)]

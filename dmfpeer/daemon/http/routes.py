@@ -4,7 +4,7 @@ A route that takes more than microseconds is a generator, so that it runs in a t
 """
 
 from itertools import chain
-from typing import Any, cast
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -14,28 +14,21 @@ from dmfpeer.core.columns import SELF, Rows
 from dmfpeer.core.query import decisions, groups
 from dmfpeer.core.query.estimator import SOURCES
 from dmfpeer.core.query.groups import Group, Groups
-from dmfpeer.core.query.tags import Unknown
 from dmfpeer.core.query.view import UnknownHost, View
 from dmfpeer.daemon import clock
 from dmfpeer.daemon.http import render
 from dmfpeer.daemon.http.encoding import Pieces, encode
-from dmfpeer.daemon.http.query import Query, bad_parameter
+from dmfpeer.daemon.http.place import placement
+from dmfpeer.daemon.http.query import DEFAULT_LIMIT, MAX_CHOICES, Query, bad_parameter
 from dmfpeer.daemon.http.refusal import Refusal
 
-DEFAULT_LIMIT = 10
 DEFAULT_SINCE = "1d"
-# Nobody reads further down a ranking of candidates or relays.
-MAX_CHOICES = 1000
 # A batch is decoded in one go, which takes about 5 ms at this size.
 MAX_PAIRS = 50_000
 # Four million cells are 30 MB of JSON.
 MAX_MATRIX_HOSTS = 2000
 # A matrix of many groups samples fewer pairs for each cell, to stay near this many in all.
 MATRIX_PAIRS = 500_000
-# Past this many hosts, the groups among the clients of a placement are sampled.
-MAX_GROUP_CLIENTS = 256
-# Clients times candidates: the table is held in memory, 8 bytes a cell.
-MAX_PLACE_CELLS = 2_000_000
 # Rankings are asked for over and over, and cost ten times a request. Each is kept for a tick, and at most
 # this long, unless a member's state or a cut changes first.
 RANKING_LIFE_S = 1.0
@@ -106,18 +99,25 @@ class Routes:
         return self._rankings.get(text) or self._rank(text)
 
     def _rank(self, text: str) -> Pieces:
-        query, view = Query(text, ("from", "limit", "tag")), self._view
-        limit, tags = query.limit(DEFAULT_LIMIT, limits.MAX_MEMBERS), query.tags()
+        query, view = Query(text, ("from", "limit", "tag", "service")), self._view
+        limit, service = query.limit(DEFAULT_LIMIT, limits.MAX_MEMBERS), query.values.get("service")
+        rows = groups.candidates(view, query.tags(), service)
+        # The nearest instance of a service may be the origin's own.
         try:
             origin = self._origin(query)
         except UnknownHost:
             group, limit = groups.resolve(view, query.values["from"]), query.limit(DEFAULT_LIMIT, MAX_CHOICES)
-            rows, found = groups.nearest(view, group, view.select(tags), limit, clock.now())
+            rows = rows if service else np.setdiff1d(rows, group.rows)
+            rows, found = groups.nearest(view, group, rows, limit, clock.now())
             name = group.name
         else:
-            rows, found = view.nearest(origin, limit, view.select(tags), clock.now())
+            is_instance = service and origin in rows
+            rows, found = view.nearest(origin, limit, rows, clock.now())
+            if is_instance:
+                rows = np.append(origin, rows)[:limit]
+                found = view.distances(origin, rows, clock.now())
             name = view.cards[origin].name
-        pieces = render.nearest(view, name, rows, found)
+        pieces = render.nearest(view, name, rows, found, service)
         if len(rows) > render.ROWS_A_PIECE:
             yield from pieces
             return
@@ -157,28 +157,7 @@ class Routes:
         return Groups(view, found, pairs), {"by": by, "sizes": [len(group.rows) for group in found]}
 
     def place(self, text: str) -> Pieces:
-        query = Query(text, ("clients", "objective", "tag", "limit"))
-        objective = cast(decisions.Objective, query.choice("objective", decisions.OBJECTIVES))
-        limit, rows = query.limit(DEFAULT_LIMIT, MAX_CHOICES), self._view.select(query.tags())
-        named, cards = self._clients(query), self._view.cards
-        clients = groups.members(
-            self._view, named, min(MAX_GROUP_CLIENTS, MAX_PLACE_CELLS // max(len(rows), 1))
-        )
-        if len(clients) * len(rows) > MAX_PLACE_CELLS:
-            raise Refusal(
-                400,
-                "too_large",
-                f"{len(clients)} clients times {len(rows)} candidates are over the limit of "
-                f"{MAX_PLACE_CELLS}; filter the candidates by tag",
-            )
-        names = [client.name for client in named]
-        placement = decisions.Placement(self._view, rows)
-        for client in clients:
-            placement.add_client(client, clock.now())
-            yield b""
-        best = placement.best(objective, limit, clock.now())
-        candidates = [cards[row].summary() | {"cost_ms": render.rounded(cost_ms)} for row, cost_ms in best]
-        yield encode({"objective": objective, "clients": names, "candidates": candidates})
+        return placement(self._view, text)
 
     def detour(self, text: str) -> Pieces:
         query = Query(text, ("from", "to", "tag", "limit"))
@@ -195,7 +174,11 @@ class Routes:
         yield encode({"from": cards[a].name, "to": cards[b].name, **about, "relays": listed})
 
     def peers(self, text: str) -> Pieces:
-        return render.peers(self._view, Query(text, ("tag",)).tags())
+        query, view = Query(text, ("tag", "service")), self._view
+        if service := query.values.get("service"):
+            return render.peers(view, view.select(query.tags(), service=service))
+        rows = view.hosts()
+        return render.peers(view, rows[view.tags.having(query.tags())[rows]])
 
     def sites(self, text: str) -> Pieces:
         Query(text, ())
@@ -223,21 +206,6 @@ class Routes:
         view, name = self._view, query.values.get("from")
         origin = groups.of_host(view, SELF) if name is None else groups.resolve(view, name)
         return Groups(view, [origin, groups.resolve(view, query.required("to"))])
-
-    def _clients(self, query: Query) -> list[Group]:
-        if "clients" not in query.lists:
-            raise bad_parameter("'clients' is required: hosts or KEY=VALUE, separated by commas")
-        named = []
-        for value in dict.fromkeys(query.lists["clients"]):
-            try:
-                named.append(groups.resolve(self._view, value))  # a name may itself hold a comma
-            except Unknown:
-                if "," not in value:
-                    raise
-                named += [
-                    groups.resolve(self._view, name.strip()) for name in dict.fromkeys(value.split(","))
-                ]
-        return list({(group.name, group.rows.item(0)): group for group in named}.values())
 
 
 def _check_matrix_size(count: int, what: str, cure: str) -> None:

@@ -165,7 +165,7 @@ def set_hosts(name, seed):
     whole = load(name)
     few = rng.choice(len(whole.names), SET_HOSTS, replace=False)
     matrix = LatencyMatrix(whole.names[:SET_HOSTS], whole.rtt_ms[:1, few][:, :, few])
-    return matrix, np.nan_to_num(matrix.symmetric()[0, :DRAWN_ZONES], nan=np.inf).argmin(axis=0)
+    return matrix, np.nan_to_num(matrix.symmetric().rtt_ms[0, :DRAWN_ZONES], nan=np.inf).argmin(axis=0)
 
 
 def score_sets(args):

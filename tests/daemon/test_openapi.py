@@ -47,6 +47,8 @@ def test_every_route_is_described_and_so_is_every_field_of_its_answer(trio):
     described = set(re.findall(r"'(\w+)': {", str(document["components"]["schemas"])))
     schema = schemathesis.openapi.from_dict(document)
     cases = [schema["/v1/distances"]["POST"].Case(body={"pairs": [["a", "c"], ["a", "a"]]})]
+    sets = [{"count": 2, "objective": objective} for objective in ("max", "quorum")]
+    cases += [schema["/v1/place"]["GET"].Case(query=query) for query in sets]
     cases += [
         schema[path]["GET"].Case(query=ANSWERED.get(path, {}))
         for path, operations in document["paths"].items()

@@ -151,7 +151,8 @@ class Routes:
         if by == "site":
             found = groups.by_site(view, site or view.sites().fleet, rows)
         else:
-            found = groups.by_tag(view, by.removesuffix("="), rows)  # no key holds one, so `site=` is the tag
+            # No key holds an equals sign, so `site=` is the tag.
+            found = groups.by_tag(view, by.removesuffix("="), rows[view.status.up()[rows]])
         _check_matrix_size(len(found), "groups", "filter by tag or site")
         pairs = min(max(MATRIX_PAIRS // max(len(found), 1) ** 2, 1), groups.SAMPLED_PAIRS)
         return Groups(view, found, pairs), {"by": by, "sizes": [len(group.rows) for group in found]}

@@ -122,9 +122,11 @@ def _print_voters(found: PlacedSet) -> None:
         ],
     )
     if fatal := found["ends_quorum"]:
-        cure = f"To survive that, --spread over {'larger places' if found['spread'] else 'zones or regions'}."
+        cure = "To survive that, add --spread with a tag such as zone or region."
         if found["count"] < 3:
             cure = "It takes three voters to survive a loss."
+        elif found["spread"]:
+            cure = "To survive that too, spread by a tag for larger areas."
         _say(f"The quorum ends with the loss of {' or '.join(fatal)}. {cure}")
 
 

@@ -12,6 +12,7 @@ from dmfpeer.client import Client
 from dmfpeer.core.incidents.incident import Extent
 from dmfpeer.core.query.gauges import gauged_tags
 from dmfpeer.daemon import clock
+from dmfpeer.daemon.http.refusal import Refusal
 from dmfpeer.daemon.http.routes import Routes
 from tests.core.fleet import Fleet, parts
 
@@ -104,6 +105,8 @@ def test_a_service_keeps_to_its_healthy_instances_the_origin_included(client):
     assert "web:8004,idle:1(unhealthy)" in output("peers")
     for command in ("nearest", "peers", "place host-1"):
         assert "healthy instance of idle" in output(f"{command} --service idle")
+    with pytest.raises(Refusal, match="as many healthy instances of 'web', and there are 2"):
+        client.place(count=3, service="web")
 
 
 def test_a_target_is_a_candidate_only_if_asked_for_and_never_a_relay(client):

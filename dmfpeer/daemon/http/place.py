@@ -36,7 +36,8 @@ def placement(view: View, text: str) -> Pieces:
     if not count and "spread" in query.values:
         raise bad_parameter("'spread' needs 'count', the number of hosts to spread")
     named, among = _named(view, query, "clients"), _named(view, query, "among")
-    rows = groups.candidates(view, query.tags(), query.values.get("service"), among)
+    service, key = query.values.get("service"), query.values.get("spread")
+    rows = groups.candidates(view, query.tags(), service, among)
     if not (named or count or among):
         raise bad_parameter("'clients' is required: hosts or KEY=VALUE, separated by commas")
     if not (named or count):
@@ -47,9 +48,8 @@ def placement(view: View, text: str) -> Pieces:
     if not count:
         found = yield from _ranking(view, cards, rows, clients, objective, limit)
     else:
-        key = query.values.get("spread")
         spread = None if key is None else groups.apart(view, key, rows)
-        _check_count(count, len(rows), key, spread)
+        _check_count(count, len(rows), service, key, spread)
         search = SetPlacement(view, rows, spread, count, clock.now())
         found = {"count": count, "spread": key}
         if objective == "quorum":
@@ -83,10 +83,12 @@ def _clients(view: View, named: list[Group], candidates: int) -> list[int]:
     return clients
 
 
-def _check_count(count: int, candidates: int, key: str | None, spread: list[Group] | None) -> None:
+def _check_count(
+    count: int, candidates: int, service: str | None, key: str | None, spread: list[Group] | None
+) -> None:
     if count > candidates:
-        message = f"a set of {count} needs as many live candidates, and there are {candidates}"
-        raise Refusal(400, "impossible", message)
+        what = f"healthy instances of {service!r}" if service else "live candidates"
+        raise Refusal(400, "impossible", f"a set of {count} needs as many {what}, and there are {candidates}")
     if spread is not None and count > len(spread):
         raise Refusal(
             400,

@@ -83,8 +83,7 @@ class Run:
         search = SetPlacement(view, rows, spread, count, self.mesh.now)
         found, _ = finish(set_steps(search, rows[clients].tolist(), objective))
         chosen = [self.host(view, host.row) for host in found.hosts]
-        truth_ms = np.nan_to_num(self.truth_ms, nan=np.inf)
-        np.fill_diagonal(truth_ms, 0)
+        truth_ms = np.nan_to_num(self.truth_ms)  # 0 ms from a host to itself
         if objective != "quorum":
             cost_ms = getattr(np, objective)(truth_ms[np.ix_(clients, chosen)].min(axis=1))
             return cost_ms / best_caches_ms(truth_ms[clients], labels, count, getattr(np, objective))
@@ -157,15 +156,18 @@ def best_caches_ms(table_ms, labels, count, objective):
 
 
 def set_hosts(name, seed):
-    """A matrix of SET_HOSTS hosts, and their zones."""
+    """A matrix of up to SET_HOSTS hosts, and their zones. It has every pair, to score any set by."""
     rng = np.random.default_rng(seed)
     if name.startswith("fleet:"):
         fleet = synthetic_fleet(SET_HOSTS, seed, name.removeprefix("fleet:"))
         return fleet.matrix, np.unique([tags["zone"] for tags in fleet.tags.values()], return_inverse=True)[1]
-    whole = load(name)
-    few = rng.choice(len(whole.names), SET_HOSTS, replace=False)
-    matrix = LatencyMatrix(whole.names[:SET_HOSTS], whole.rtt_ms[:1, few][:, :, few])
-    return matrix, np.nan_to_num(matrix.symmetric().rtt_ms[0, :DRAWN_ZONES], nan=np.inf).argmin(axis=0)
+    whole, few = load(name), []
+    known = np.isfinite(whole.symmetric().rtt_ms[0])
+    for host in rng.permutation(len(known)).tolist():
+        if len(few) < SET_HOSTS and known[host, few].all():
+            few.append(host)
+    matrix = LatencyMatrix(whole.names[: len(few)], whole.rtt_ms[:1, few][:, :, few])
+    return matrix, np.nan_to_num(matrix.symmetric().rtt_ms[0, :DRAWN_ZONES]).argmin(axis=0)
 
 
 def score_sets(args):

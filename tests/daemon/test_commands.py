@@ -10,7 +10,7 @@ from click.testing import CliRunner
 from dmfpeer.cli import cli
 from dmfpeer.client import Client
 from dmfpeer.terminal import table
-from tests.daemon.harness import DMFPEER, clean_environment, command
+from tests.daemon.harness import DMFPEER, clean_environment, command, until
 
 
 @pytest.mark.parametrize(
@@ -88,6 +88,14 @@ def test_queries_import_nothing_heavy():
     code = "import sys, dmfpeer.cli.incidents, dmfpeer.cli.run; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"numpy", "aiohttp", "msgspec"} & set(loaded)
+
+
+def test_status_says_why_a_service_is_unhealthy(mesh):
+    port = mesh.new_port()
+    a = mesh.start("a", f"--service=web={port}/ok").wait_up()
+    until(lambda: a.status()["services"]["web"]["error"])
+    text = CliRunner().invoke(cli, ["status", "--api", a.api]).stdout
+    assert f"web={port}/ok: unhealthy ({a.status()['services']['web']['error']})" in text
 
 
 def test_a_client_outlives_a_restart(mesh):

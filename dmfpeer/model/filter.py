@@ -56,11 +56,10 @@ class SampleFilter:
             self._settle([*self.window[1 - tuning.window :], sample_ms])
         return len(self.window) > 1
 
-    def confirm(self, sample_ms: float) -> bool:
-        """Take an older sample, if it agrees with the floor and no rise is under way."""
-        if agrees := not self._rise and abs(sample_ms - self.rtt_ms) <= self._tuning.surprise_ms(self.rtt_ms):
-            self.add(sample_ms)
-        return agrees
+    def add_late(self, sample_ms: float) -> bool:
+        """Take an older sample, unless that could move the floor. True if it confirms the floor."""
+        change, surprise_ms = sample_ms - self.rtt_ms, self._tuning.surprise_ms(self.rtt_ms)
+        return -surprise_ms <= change <= (surprise_ms if self._rise else math.inf) and self.add(sample_ms)
 
     def _rise_needed(self, slow_ms: float) -> float:
         if not self.wavering:

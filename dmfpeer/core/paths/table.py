@@ -9,7 +9,7 @@ import numpy as np
 
 from dmfpeer.core.columns import NEVER, SELF, Rows, Table, column
 from dmfpeer.core.context import Context
-from dmfpeer.core.events import CutChanged, Shifted
+from dmfpeer.core.events import CutChanged, Missed, Shifted
 from dmfpeer.core.members.cards import DEAD, TARGET
 from dmfpeer.core.members.table import Members
 from dmfpeer.core.paths.path import Outage, Path
@@ -145,7 +145,10 @@ class Paths(Table):
             path.outage.echoed_at = self._context.now
         path.lost_probes = 0 if answered else path.lost_probes + 1
         if self._members.state[row] == TARGET:
-            self.cut[row] = path.lost_probes >= self._tuning.cut_failures
+            cut = path.lost_probes >= self._tuning.cut_failures
+            if cut != self.cut[row]:
+                self.cut[row] = cut
+                self._context.emit(Missed())
 
     def believes(self, row: int, rtt_ms: float, proven: bool) -> bool:
         """Whether a probe was answered by the member itself, and not by another machine at its address.
@@ -270,7 +273,7 @@ class Paths(Table):
         samples = path.incoming if self._context.config.directed else path.samples
         if samples is None or self.is_void(row):
             self.restart(row, rtt_ms, at, self._context.config.directed)
-        elif samples.confirm(rtt_ms):
+        elif samples.add_late(rtt_ms):
             self._measured(row, max(at, self.measured_at.item(row)))
 
     def answered(self, row: int, incarnation: int) -> None:

@@ -85,7 +85,7 @@ class LedgerChanged(Event, frozen=True):
 
 
 class Missed(Event, frozen=True):
-    """Another member has written that it cannot reach this peer, and waits for a sign of life."""
+    """Others wait for this peer's next record: one that cannot reach it, or all, for a target's outage."""
 
 
 class IncidentChanged(Event, frozen=True):

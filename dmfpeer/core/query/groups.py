@@ -167,6 +167,9 @@ def members(view: View, named: Sequence[Group], most: int) -> list[int]:
 def nearest(view: View, origin: Group, rows: Rows, limit: int, now: float) -> tuple[Rows, Answer]:
     """Those of the rows that are nearest to the group, with their answers."""
     scouts = sample(view, origin.rows, SCOUTS).tolist()
+    first, *others = (view.shortlist(row, rows, limit) for row in scouts)
+    if all(np.array_equal(first, other) for other in others):  # the group is in one place
+        rows = first
     rough_ms = np.sort(
         [view.cost_ms(view.distances(row, rows, now, interval=False)) for row in scouts], axis=0
     )

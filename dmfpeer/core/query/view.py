@@ -26,6 +26,8 @@ from dmfpeer.model.vectors import Floats
 
 # The intervals of this many pairs take as long as a further call of the estimator.
 MANY_ROWS = 3000
+# A site must hold this many hosts for each that is wanted, since some may be lossy or cut off.
+SPARE_HOSTS = 4
 # Working out the sites takes about 15 microseconds a member, so they are kept a tick for each this many.
 MEMBERS_A_SITES_TICK = 500
 
@@ -146,9 +148,23 @@ class View:
         excess_ms = np.maximum(found.high_ms - self.config.tuning.sure_reach * found.rtt_ms, 0)
         return self.cost_ms(found) + excess_ms / 2 * (found.source == PREDICTED)
 
+    def shortlist(self, a: int, rows: Rows, wanted: int) -> Rows:
+        """Of many rows, those that can be among the nearest: nothing outside a site is nearer than its hosts.
+
+        An incident can undo that, and a host that has found no site yet may be anywhere.
+        """
+        if len(rows) > wanted + MANY_ROWS and not self._ledger.lasting:
+            inside = np.zeros(len(self.cards), np.bool_)
+            for label in filter(None, self._records.sites[a].tolist()):
+                inside[self._records.carriers(label)] = True
+                if np.count_nonzero(inside[rows]) >= SPARE_HOSTS * wanted:
+                    inside |= self._records.sites[:, 0] == 0
+                    return rows[inside[rows]]
+        return rows
+
     def nearest(self, a: int, limit: int, rows: Rows, now: float) -> tuple[Rows, Answer]:
         """Those of the rows that `a` is known or predicted to reach, cheapest first, with their answers."""
-        rows = rows[rows != a]
+        rows = self.shortlist(a, rows[rows != a], limit)
         if len(rows) > limit + MANY_ROWS:
             rows = rows[smallest(self.cost_ms(self.distances(a, rows, now, interval=False)), limit)]
         found = self.distances(a, rows, now)

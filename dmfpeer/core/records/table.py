@@ -67,11 +67,14 @@ class Records(Table):
         depths = np.count_nonzero(self.sites.take(rows, axis=0), axis=1)
         return np.where(own < 0, np.count_nonzero(self.sites[SELF]), own), np.where(own < 0, depths, theirs)
 
+    def carriers(self, label: int) -> Rows:
+        return (self.sites.ravel() == label).nonzero()[0] // MAX_DEPTH
+
     def in_own_sites(self) -> Mask:
         """The hosts that share a site with this peer, unless it leaves that site to the vectors."""
         shared = np.zeros(len(self.sites), np.bool_)
         for label in self.sites[SELF, self.site_width[SELF] > 0]:
-            shared[(self.sites.ravel() == label).nonzero()[0] // MAX_DEPTH] = True
+            shared[self.carriers(label)] = True
         return shared
 
     def void(self, a: End, b: End, at: Each, ops: type[One] = Many) -> Each:

@@ -107,7 +107,7 @@ class Routes:
             origin = self._origin(query)
         except UnknownHost:
             group, limit = groups.resolve(view, query.values["from"]), query.limit(DEFAULT_LIMIT, MAX_CHOICES)
-            rows = rows if service else np.setdiff1d(rows, group.rows)
+            rows = rows if service else rows[np.isin(rows, group.rows, invert=True, kind="table")]
             rows, found = groups.nearest(view, group, rows, limit, clock.now())
             name = group.name
         else:

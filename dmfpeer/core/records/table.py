@@ -68,7 +68,8 @@ class Records(Table):
         return np.where(own < 0, np.count_nonzero(self.sites[SELF]), own), np.where(own < 0, depths, theirs)
 
     def carriers(self, label: int) -> Rows:
-        return (self.sites.ravel() == label).nonzero()[0] // MAX_DEPTH
+        rows: Rows = (self.sites.ravel() == label).nonzero()[0] // MAX_DEPTH
+        return rows
 
     def in_own_sites(self) -> Mask:
         """The hosts that share a site with this peer, unless it leaves that site to the vectors."""

@@ -189,7 +189,7 @@ class SkewedClocks(Fleet):
         def skewed(method, place):
             return lambda *args: method(*args[:place], args[place] + 86_400 * host, *args[place + 1 :])
 
-        for name, place in {"tick": 0, "probed": 2, "serve": 2, "replied": 2}.items():
+        for name, place in {"tick": 0, "probed": 2, "greeted": 1, "serve": 2, "replied": 2}.items():
             setattr(peer, name, skewed(getattr(peer, name), place))
         return peer
 
@@ -210,8 +210,9 @@ def load_with_members(count):
     batch["id"] = [member_id(card.name) for card in cards]
     batch["numbers"][:, layout.URGENT] = 0
     inside.spreading.merge(batch.tobytes(), [], 0.0)
+    parts(other).learner.eager = False
     probes = sent = 0
-    for tick in range(500):
+    for tick in range(1000):
         orders = peer.tick(tick)
         parts(other).context.tick = tick
         for probe in orders.probes:
@@ -219,19 +220,20 @@ def load_with_members(count):
         bodies = [inside.messages.request(call.contact) for call in orders.calls]
         for call in orders.calls:
             inside.calls.ended(call, None)
-        request = parts(other).messages.request(Contact("", "127.1.0.1", 7470))
-        bodies.append(inside.messages.respond(request, "127.1.0.2"))
-        if tick >= 400:
+        if tick % 10 == 0:
+            request = parts(other).messages.request(Contact("", "127.1.0.1", 7470))
+            bodies.append(inside.messages.respond(request, "127.1.0.2"))
+        if tick >= 900:
             probes += len(orders.probes)
             sent += sum(map(len, bodies))
-    return probes, sent / 100, len(Gauged(peer.view, 64).rows(500.0))
+    return probes, sent / 100, len(Gauged(peer.view, 64).rows(1000.0))
 
 
 def test_load_is_the_same_with_500_and_10000_members():
     small, large = load_with_members(500), load_with_members(10_000)
     assert (small[0], small[2]) == (large[0], large[2]) == (100, 64)
     assert large[1] == pytest.approx(small[1], rel=0.1)
-    assert large[1] < 3000  # headers and probes take up to 1,000 more
+    assert large[1] < 1200  # headers and probes take about 300 more
 
 
 class FaultyMembers(Fleet):
@@ -282,7 +284,7 @@ def test_unknown_fields_are_ignored():
     fleet = Fleet(3).run(20)
     fields = request_fields(fleet, 1, 0) | {"novelty": {"a": 1}}
     fields["sender"].append("more")
-    fields["cards"] = [["new", "127.0.0.9", 1, 0, 0, {}, "", False, "more"]]
+    fields["cards"] = [["new", "127.0.0.9", 1, 0, 0, {}, "", False, {}, "more"]]
     serve(fleet, 0, fields)
     assert fleet.states(0)["new"] == "alive"
 

@@ -21,11 +21,12 @@ def test_at_rest_it_sends_little_and_both_ends_of_a_path_keep_it_measured(fleet)
     before = sum(fleet.bytes_sent)
     fleet.run(100)
     assert (sum(fleet.bytes_sent) - before) / HOSTS / 100 < 900
-    for host, peer in fleet.peers.items():
-        for name in peer.view.status.of_self(fleet.now)["neighbors"][:3]:
-            other = int(name.removeprefix("host-"))
-            if fleet.links.measured[host, other]:
-                assert fleet.distance(other, other, host).age_s < 60
+    ages_s = [
+        fleet.distance(other := int(name.removeprefix("host-")), other, host).age_s
+        for host, peer in fleet.peers.items()
+        for name in peer.view.status.of_self(fleet.now)["neighbors"]
+    ]
+    assert np.quantile(ages_s, 0.9) < 30
 
 
 def test_a_card_that_nobody_pushes_is_fetched(fleet):

@@ -267,7 +267,7 @@ class Paths(Table):
     def greeted(self, row: int, rtt_ms: float, at: float) -> None:
         """The other end's sample is a round old, so it can confirm an RTT but never overturn one."""
         path = self._paths[row]
-        if self._is_held(row) or self._records.void(SELF, row, at, One):
+        if self.excess_ms.item(row) or self._records.void(SELF, row, at, One):
             return
         self.probing(row, self._context.now)
         samples = path.incoming if self._context.config.directed else path.samples

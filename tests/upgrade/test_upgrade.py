@@ -53,7 +53,7 @@ def test_a_state_file_of_version_1_opens_whole():
         }
 
     assert all(stored[part] for part in ("cards", "records", "measurements", "neighbors"))
-    assert kept["cards"][1:] == stored["cards"]
+    assert kept["cards"][1:] == [[*card, {}] for card in stored["cards"]]  # with no services
     assert kept["neighbors"] == stored["neighbors"]
     assert vectors(kept) == vectors(stored)
     assert kept["notes"] == stored["notes"]

@@ -31,6 +31,7 @@ class Checks:
         self._peer, self._services, self._supervisor = peer, services, supervisor
         self._zones, self._source = zones, source
         self._errors: dict[str, str] = {}  # of each service's last check
+        self._due: set[str] = set()
         self._running: set[str] = set()
         self._ticks = 0
 
@@ -40,10 +41,13 @@ class Checks:
         self._peer.set_services({name: service.port for name, service in services.items()})
 
     def tick(self) -> None:
+        """A check that falls due while the last one still waits is put off, and not left out."""
         if self._ticks % self._peer.config.tuning.check_ticks == 0:
-            for name in self._services.keys() - self._running:
-                self._running.add(name)
-                self._supervisor.spawn("check", self._check(name, self._services[name]))
+            self._due = set(self._services)
+        for name in (self._due & self._services.keys()) - self._running:
+            self._due.remove(name)
+            self._running.add(name)
+            self._supervisor.spawn("check", self._check(name, self._services[name]))
         self._ticks += 1
 
     def status(self) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+import dns.edns
 import dns.flags
 import dns.message
 import dns.rcode
@@ -27,6 +28,8 @@ class Resolver:
 
     def send(self, query, asker="127.0.0.1", stream=False):
         reply = dns.message.from_wire(self.replies.reply(query.to_wire(), asker, "127.0.0.1", stream))
+        while self.replies.lookups.due:
+            self.replies.lookups.renew_one()
         assert query.is_response(reply)
         assert not reply.flags & dns.flags.RA
         return reply
@@ -134,6 +137,32 @@ def test_what_is_not_its_own_is_refused(resolver):
     assert (
         resolver.replies.reply(resolver.ask("db.service").to_wire(), "127.0.0.1", "127.0.0.1", False) is None
     )
+
+
+def test_a_kept_reply_has_each_querys_own_id_and_letter_case(resolver):
+    for number, name in enumerate(("dB.sErvice", "Db.SERVICE", "db.service")):
+        cookie = dns.edns.GenericOption(dns.edns.COOKIE, bytes([number] * 8))
+        reply = resolver.ask(name, options=[cookie], id=number)
+        assert reply.question[0].name.to_text() == reply.answer[0].name.to_text() == f"{name}.{DOMAIN}."
+    assert resolver.ask("db.service").edns < 0
+
+
+def test_a_kept_ranking_outlives_neither_a_change_of_health_nor_a_pause():
+    fleet = Fleet(np.array([[0, 1, 9], [1, 0, 9], [9, 9, 0]])).run(1)
+    for host in (1, 2):
+        fleet.peers[host].set_services({"db": 1})
+        fleet.peers[host].checked("db", True)
+    resolver = Resolver(fleet.run(20))
+    assert resolver.hosts("db.service") == [1]
+    for passed, nearest in ((False, 2), (True, 1)):
+        for _ in range(2):
+            fleet.peers[1].checked("db", passed)
+        fleet.run(4)
+        assert resolver.hosts("db.service") == [nearest]
+    fleet.cut([0], [1])
+    fleet.until(lambda: fleet.distance(0, 0, 1).source == "unreachable", within=60)
+    fleet.run(10)
+    assert resolver.hosts("db.service") == [2]
 
 
 def test_a_long_answer_is_truncated_unless_there_is_room(resolver):

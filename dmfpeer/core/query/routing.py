@@ -35,9 +35,9 @@ class Routing:
         noise_ms = np.maximum(margin_ms / 4, np.minimum(found.high_ms - found.low_ms, margin_ms))
         cost_ms = self._steady(origin, rows, view.cautious_cost_ms(found), noise_ms)
         tiers: list[list[int]] = []
-        while most > 0 and np.isfinite(cost_ms).any():
-            best = np.nanargmin(cost_ms)
-            as_near = cost_ms <= cost_ms[best] + margin_ms[best]
+        # A tier's width goes by the held cost too, or its edge would move with every sample.
+        while most > 0 and (best_ms := np.fmin.reduce(cost_ms, initial=np.inf)) < np.inf:
+            as_near = cost_ms <= best_ms + tuning.as_near_ms(best_ms)
             tiers.append(rows[as_near][:most].tolist())
             cost_ms[as_near], most = np.nan, (most - len(tiers[-1])) * every
         if most > 0 and (unknown := rows[found.source == UNKNOWN][:most].tolist()):

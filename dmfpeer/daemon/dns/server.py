@@ -19,6 +19,8 @@ from dmfpeer.daemon.sockets import (
 log = logging.getLogger(__name__)
 
 TURN_S = 0.001
+# Rankings are renewed this long after a query, since others tend to come with it, as AAAA does with A.
+LULL_S = 0.01
 PATIENCE_S = 10.0
 
 
@@ -27,6 +29,7 @@ class DnsServer:
         self._replies, self._udp, self._tcp = replies, udp, tcp
         self._loop = asyncio.get_running_loop()
         self._clients: dict[asyncio.StreamWriter, None] = {}  # the one that asked last is last
+        self._renewal: asyncio.TimerHandle | None = None
 
     async def start(self) -> None:
         note_destinations(self._udp)
@@ -36,6 +39,8 @@ class DnsServer:
     def close(self) -> None:
         self._loop.remove_reader(self._udp.fileno())
         self._server.close()
+        if self._renewal:
+            self._renewal.cancel()
         for client in self._clients:
             client.transport.abort()
 
@@ -77,3 +82,16 @@ class DnsServer:
         except Exception:
             log.exception("a DNS query failed: %s", packet[:80].hex())
             return None
+        finally:
+            self._renew_soon()
+
+    def _renew_soon(self) -> None:
+        if self._replies.lookups.due and not self._renewal:
+            self._renewal = self._loop.call_later(LULL_S, self._renew)
+
+    def _renew(self) -> None:
+        self._renewal, lookups = None, self._replies.lookups
+        until = time.monotonic() + TURN_S
+        while lookups.due and time.monotonic() < until:
+            lookups.renew_one()
+        self._renew_soon()

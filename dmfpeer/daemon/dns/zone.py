@@ -1,4 +1,4 @@
-"""The records of each name, for one asker. They are plain data: `replies` puts them in a message."""
+"""The records of each name, for one asker. They are plain data: `messages` puts them in a message."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -8,6 +8,7 @@ from dmfpeer.core.query.view import View
 from dmfpeer.daemon.address import unzoned
 from dmfpeer.daemon.dns.names import Labels, Meaning, Names
 
+TTL_S = 5
 # So many addresses fit in a packet of 512 bytes.
 MAX_AS_NEAR = 12
 MAX_INSTANCES = 32
@@ -29,26 +30,26 @@ class Entry(NamedTuple):
     lack: str = ""
 
 
-class NotReady(Exception):
-    """This daemon does not see the fleet, so it cannot say that something is not there."""
+# None if there is no such name. A text says why this daemon does not see the fleet, and so cannot say that.
+Found = Entry | str | None
 
 
 class Zone:
     def __init__(self, view: View, why_not_ready: Callable[[], str | None], now: Callable[[], float]) -> None:
-        self._view, self._why_not_ready, self._now = view, why_not_ready, now
+        self._view, self._why_not_ready, self.now = view, why_not_ready, now
         self._names, self._routing = Names(view), Routing(view)
 
     def host_labels(self, row: int) -> Labels:
         return self._names.host_labels(row)
 
-    def look_up(self, labels: Labels, origin: int, dialed: str) -> Entry | None:
-        """None if there is no such name. A daemon that has yet to learn its address is at `dialed`."""
+    def look_up(self, labels: Labels, origin: int, dialed: str) -> Found:
+        """A daemon that has yet to learn its address is at `dialed`."""
         meaning = self._names.meaning(labels)
         if meaning and not meaning.what:
             return Entry()
         hosts = self._hosts(meaning, origin, dialed) if meaning else ()
         if not hosts and (why := self._why_not_ready()):
-            raise NotReady(why)
+            return why
         if meaning is None:
             return None
         lack = f"no {meaning.what} is in reach" if len(meaning.rows) else f"there is no {meaning.what}"
@@ -59,7 +60,7 @@ class Zone:
         if meaning.ranked and len(meaning.rows):
             most = MAX_INSTANCES if meaning.service else min(meaning.top, MAX_TOP) or MAX_AS_NEAR
             every_tier = bool(meaning.service or meaning.top)
-            tiers = self._routing.tiers(origin, meaning.rows, most, self._now(), every_tier)
+            tiers = self._routing.tiers(origin, meaning.rows, most, self.now(), every_tier)
         hosts = []
         for tier, rows in enumerate(tiers):
             for row in rows:

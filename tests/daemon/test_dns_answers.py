@@ -1,5 +1,6 @@
 """What DNS says, asked of a peer on the virtual network."""
 
+import random
 from collections import Counter
 
 import dns.edns
@@ -11,6 +12,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from dmfpeer.core.config import PeerConfig
+from dmfpeer.core.peer import Peer
 from dmfpeer.daemon.counters import Counters
 from dmfpeer.daemon.dns.replies import Replies
 from dmfpeer.daemon.dns.zone import Zone
@@ -123,7 +126,8 @@ def test_an_empty_answer_has_the_right_code_and_the_soa(resolver, name, kind, co
 
 
 def test_it_says_why_there_is_no_answer(resolver):
-    assert resolver.ask("down.service", use_edns=0).options[0].text == "there is no healthy instance of down"
+    reply = resolver.ask("down.service", want_dnssec=True)
+    assert (reply.options[0].text, reply.ednsflags) == ("there is no healthy instance of down", dns.flags.DO)
     reply = Resolver(resolver.fleet, why_not_ready="still joining").ask("x.service", use_edns=0)
     assert (reply.rcode().name, reply.options[0].text) == ("SERVFAIL", "still joining")
 
@@ -163,6 +167,14 @@ def test_a_kept_ranking_outlives_neither_a_change_of_health_nor_a_pause():
     fleet.until(lambda: fleet.distance(0, 0, 1).source == "unreachable", within=60)
     fleet.run(10)
     assert resolver.hosts("db.service") == [2]
+
+
+@pytest.mark.parametrize(("dialed", "address"), [("192.0.2.1", "192.0.2.1"), ("::1", "127.0.0.1")])
+def test_a_lone_daemon_that_knows_no_address_of_its_own_still_names_itself(dialed, address):
+    view = Peer(PeerConfig("alone", ""), 0, random.Random(0)).view
+    replies = Replies(Zone(view, lambda: None, lambda: 0), view, DOMAIN, Counters())
+    query = dns.message.make_query(f"alone.host.{DOMAIN}", "A").to_wire()
+    assert dns.message.from_wire(replies.reply(query, dialed, dialed, False)).answer[0][0].address == address
 
 
 def test_a_long_answer_is_truncated_unless_there_is_room(resolver):

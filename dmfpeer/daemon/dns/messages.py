@@ -51,6 +51,8 @@ class Messages:
             query = dns.message.Message()
             query.flags = dns.flags.Flag(int.from_bytes(packet[2:4]))
         reply = dns.message.make_response(query, our_payload=MAX_UDP_BYTES, pad=0)
+        if query.ednsflags & dns.flags.DO:
+            reply.want_dnssec()  # a resolver takes a server that does not echo this for a broken one
         labels, found = None, None
         if refusal := self._refusal(query):
             reply.set_rcode(refusal)
@@ -127,7 +129,7 @@ def _address(host: Host) -> Rdata:
 
 def _explain(reply: dns.message.Message, code: dns.edns.EDECode, text: str) -> None:
     if reply.edns >= 0:
-        reply.use_edns(0, payload=MAX_UDP_BYTES, options=[dns.edns.EDEOption(code, text)])
+        reply.use_edns(0, reply.ednsflags, MAX_UDP_BYTES, options=[dns.edns.EDEOption(code, text)])
 
 
 def _turns(reply: dns.message.Message, nearest: set[str], room: int) -> Iterator[bytes]:

@@ -43,7 +43,8 @@ class Zone:
         return self._names.host_labels(row)
 
     def look_up(self, labels: Labels, origin: int, dialed: str) -> Found:
-        """A daemon that has yet to learn its address is at `dialed`."""
+        """A daemon that has yet to learn its address is at `dialed`, or else where it checks its services."""
+        dialed = "127.0.0.1" if dialed == "::1" else dialed
         meaning = self._names.meaning(labels)
         if meaning and not meaning.what:
             return Entry()

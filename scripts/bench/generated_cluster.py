@@ -1,10 +1,10 @@
 """One process that stands in for a whole synthetic cluster, so that one real daemon can join 10,000 members.
 
-    generated_cluster.py MEMBERS KEY_FILE INTERVAL_S
+    generated_cluster.py MEMBERS KEY_FILE INTERVAL_S [SERVICE=N ...]
 
 Member n is at 127.1.x.y:7480. It takes exchanges, answers the UDP echo after its synthetic RTT, and once a
 tick some member calls the daemon at 127.0.0.1:7470. It listens on every address, so interfaces.py
-starts it in a network namespace of its own.
+starts it in a network namespace of its own. Every Nth member offers the service.
 """
 
 import asyncio
@@ -21,7 +21,7 @@ import uvloop
 from dmfpeer.core import wire
 from dmfpeer.core.config import PeerConfig
 from dmfpeer.core.gossip.tickets import NO_TICKET
-from dmfpeer.core.members.cards import Card, member_id
+from dmfpeer.core.members.cards import Card, Offer, member_id
 from dmfpeer.core.orders import Call, Contact, Frame
 from dmfpeer.core.peer import Peer
 from dmfpeer.core.records import layout, positions
@@ -108,13 +108,16 @@ class World:
 class Crowd(Peer):
     """A real core that holds every record, and speaks as whichever member is addressed."""
 
-    def __init__(self, members):
+    def __init__(self, members, services):
         self.rng = np.random.default_rng(members)
         self.world = World(members + 1, self.rng)
         self.cards = [
             Card(member_name(n), str(FIRST_ADDRESS + n), PORT, 0, 0, self.world.tags(n), ":9470")
             for n in range(members)
         ]
+        for name, every in services.items():
+            for card in self.cards[every::every]:
+                card.services[name] = Offer(8000, healthy=True)
         self.number_at = {card.host: number for number, card in enumerate(self.cards)}
         own = self.cards[0]
         config = PeerConfig(own.name, own.host, PORT, own.tags, metrics=own.metrics)
@@ -197,8 +200,8 @@ class CrowdEcho(Echo):
         asyncio.get_running_loop().call_later(rtt_ms / 1000 + 0.003, answer)
 
 
-async def serve(members, key_file, interval_s):
-    crowd, keyring, counters = Crowd(members), Keyring(read_keys(key_file)), Counters()
+async def serve(members, key_file, interval_s, services):
+    crowd, keyring, counters = Crowd(members, services), Keyring(read_keys(key_file)), Counters()
     everywhere = Address("0.0.0.0", PORT)
     listener = Listener(
         ExchangeServer(crowd, keyring, counters, Zones(), lambda: None).handle, 6, counters.rejected
@@ -216,4 +219,5 @@ async def serve(members, key_file, interval_s):
 
 
 if __name__ == "__main__":
-    uvloop.run(serve(int(sys.argv[1]), Path(sys.argv[2]), float(sys.argv[3])))
+    offered = {name: int(every) for name, every in (each.split("=") for each in sys.argv[4:])}
+    uvloop.run(serve(int(sys.argv[1]), Path(sys.argv[2]), float(sys.argv[3]), offered))

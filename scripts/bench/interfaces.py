@@ -115,6 +115,8 @@ def cpu_s(pid):
 
 
 class Bench:
+    services = ()  # as generated_cluster.py takes them
+
     def __init__(self, members, folder, options):
         self.members, self.folder, self.options = members, folder, options
         self.rng = random.Random()
@@ -143,7 +145,12 @@ class Bench:
     def cluster(self, interval_s):
         script = Path(__file__).with_name("generated_cluster.py")
         with running(
-            sys.executable, script, str(self.members - 1), self.folder / "key", str(interval_s)
+            sys.executable,
+            script,
+            str(self.members - 1),
+            self.folder / "key",
+            str(interval_s),
+            *self.services,
         ) as crowd:
             assert crowd.stdout.readline()
             yield

@@ -161,16 +161,19 @@ class Serf(System):
 
 
 class Consul(System):
-    """One server, on the most central host, and a client agent on each of the others."""
+    """One server, on the most central host, and a client agent on each of the others.
+
+    `settings` gives further ones for a host.
+    """
 
     name = "consul"
     HTTP_PORT = 8500
     # The probe timeout should cover the RTTs, but must stay within the probe interval of 1 s.
     PROBE_TIMEOUT_MS = (500, 950)
 
-    def __init__(self, network, program):
+    def __init__(self, network, program, settings=lambda host: {}):
         super().__init__(network)
-        self.program = program
+        self.program, self._settings = program, settings
         self.server = int(np.nanmean(network.links.matrix_ms, axis=1).argmin())
         self._apis = [network.expose(host, self.HTTP_PORT) for host in self.hosts]
         self._opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
@@ -190,7 +193,7 @@ class Consul(System):
                     "disable_update_check": True,
                     "log_level": "warn",
                     "gossip_lan": {"probe_timeout": f"{timeout_ms:.0f}ms"},
-                }
+                } | self._settings(host)
                 if host == self.server:
                     settings |= {"server": True, "bootstrap": True, "performance": {"raft_multiplier": 1}}
                 else:
@@ -211,6 +214,6 @@ class Consul(System):
     def live(self, asked):
         return {member["Name"] for member in self.get(asked, "/v1/agent/members") if member["Status"] == 1}
 
-    def get(self, asked, path):
-        with self._opener.open(f"http://{self._apis[asked]}{path}") as response:
+    def get(self, asked, path, posted=None):
+        with self._opener.open(f"http://{self._apis[asked]}{path}", posted) as response:
             return json.load(response)

@@ -1,11 +1,12 @@
 #!/usr/bin/env python3
-"""Fuzz what the daemon reads from peers and from disk, with atheris (pip install atheris).
+"""Fuzz what the daemon reads from peers, from disk and from DNS clients, with atheris (pip install atheris).
 
-    scripts/fuzz_daemon.py wire|state [-max_total_time=60] [other libFuzzer flags]
+    scripts/fuzz_daemon.py wire|state|dns [-max_total_time=60] [other libFuzzer flags]
 
 Each run starts from real messages or a real state file. Mutation is applied inside the seal and the
 checksum, as a faulty member or disk controller would leave it. An input must be refused with the
 documented error, or else leave a peer that still ticks, exchanges, saves and answers with valid JSON.
+A DNS packet must get a sound reply or none, and must change no other answer.
 """
 
 import json
@@ -19,12 +20,20 @@ from pathlib import Path
 import atheris
 import numpy as np
 
-with atheris.instrument_imports(include=["dmfpeer"]):
+with atheris.instrument_imports(include=["dmfpeer", "dns"]):
+    import dns.edns
+    import dns.flags
+    import dns.message
+    import dns.update
+
     from dmfpeer.core.config import PeerConfig
     from dmfpeer.core.gossip.tickets import NO_TICKET
     from dmfpeer.core.orders import TIMEOUT, Call, Contact, Frame
     from dmfpeer.core.peer import Peer
     from dmfpeer.core.wire import PeerError
+    from dmfpeer.daemon.counters import Counters
+    from dmfpeer.daemon.dns.replies import Replies
+    from dmfpeer.daemon.dns.zone import Zone
     from dmfpeer.daemon.http.encoding import encode
     from dmfpeer.daemon.http.routes import Routes
     from dmfpeer.daemon.state import Saved, decode_state, encode_state
@@ -34,6 +43,8 @@ with atheris.instrument_imports(include=["dmfpeer"]):
 PEERS, TICKS = 8, 90
 SENDER = Contact("p1", "127.0.0.2", 7470)
 STATE_HEADER_BYTES = 14  # up to the checksum
+DOMAIN = "dmfpeer.internal"
+DNS_NAMES = ("db.service", "top2.a.zone.tag", "_db._tcp.service", "p1.host", "id-0123456789abcdef.host", "")
 
 
 def new_peer(number):
@@ -49,6 +60,8 @@ def settled_cluster():
     first = peers["127.0.0.1"]
     for peer in peers.values():
         peer.set_seeds([(first.config.host, first.config.port)])
+        peer.set_services({"db": 5432})
+        peer.checked("db", True)
     for now in range(TICKS):
         if now == TICKS - 20:
             peers.popitem()
@@ -125,8 +138,42 @@ def fuzz_state(data):
     check_still_works(peer)
 
 
+def dns_queries():
+    options = [dns.edns.GenericOption(dns.edns.COOKIE, bytes(8)), dns.edns.ECSOption("192.0.2.0", 24)]
+    queries = [
+        dns.message.make_query(f"{name}.{DOMAIN}".lstrip("."), kind, **edns)
+        for name in DNS_NAMES
+        for kind in ("A", "SRV", "ANY")
+        for edns in ({}, {"options": options})
+    ]
+    update = dns.update.UpdateMessage(DOMAIN)
+    update.add("db.service", 5, "A", "192.0.2.1")
+    return [query.to_wire() for query in (*queries, update)]
+
+
+def dns_target(peer):
+    replies = Replies(Zone(peer.view, lambda: None, lambda: TICKS), peer.view, DOMAIN, Counters())
+    usual = dns.message.make_query(f"p1.host.{DOMAIN}", "A").to_wire()
+
+    def ask(packet):
+        return replies.reply(packet, SENDER.host, "127.0.0.1", stream=False)
+
+    def fuzz(data):
+        if reply := ask(data):
+            message = dns.message.from_wire(reply)
+            assert reply[:2] == data[:2]
+            assert message.flags & dns.flags.QR
+            assert len(reply) <= (4096 if message.edns >= 0 else 512)
+            assert not message.answer or data[12:].startswith(message.question[0].name.to_wire())
+        assert ask(usual) == expected
+
+    expected = ask(usual)
+    assert dns.message.from_wire(expected).answer
+    return fuzz
+
+
 def main():
-    if sys.argv[1:2] not in (["wire"], ["state"]):
+    if sys.argv[1:2] not in (["wire"], ["state"], ["dns"]):
         raise SystemExit(__doc__)
     np.seterr(over="raise", divide="raise")
     peer, messages = settled_cluster()
@@ -134,6 +181,8 @@ def main():
     saved = peer.save(TICKS)
     if sys.argv[1] == "wire":
         seeds, target = messages, lambda data: fuzz_wire(saved, data)
+    elif sys.argv[1] == "dns":
+        seeds, target = dns_queries(), dns_target(peer)
     else:
         seeds, target = [encode_state(Saved(0.0, ["k"], saved))], fuzz_state
     corpus = Path(tempfile.mkdtemp(prefix="dmfpeer-fuzz-"))

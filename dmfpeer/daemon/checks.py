@@ -41,13 +41,9 @@ class Checks:
         self._peer.set_services({name: service.port for name, service in services.items()})
 
     def tick(self) -> None:
-        """A check that falls due while the last one still waits is put off, and not left out."""
         if self._ticks % self._peer.config.tuning.check_ticks == 0:
             self._due = set(self._services)
-        for name in (self._due & self._services.keys()) - self._running:
-            self._due.remove(name)
-            self._running.add(name)
-            self._supervisor.spawn("check", self._check(name, self._services[name]))
+            self._start_due()
         self._ticks += 1
 
     def status(self) -> dict[str, Any]:
@@ -58,9 +54,17 @@ class Checks:
             for name, (port, path) in self._services.items()
         }
 
+    def _start_due(self) -> None:
+        """A check that falls due while the last one still waits follows it at once."""
+        for name in (self._due & self._services.keys()) - self._running:
+            self._due.remove(name)
+            self._running.add(name)
+            self._supervisor.spawn("check", self._check(name, self._services[name]))
+
     async def _check(self, name: str, service: Service) -> None:
         error = await _why_not(Address(self._own_host(), service.port), service.path)
         self._running.discard(name)
+        self._start_due()
         if self._services.get(name) != service:
             return
         was = self._peer.view.cards[SELF].services[name].healthy

@@ -194,8 +194,8 @@ class Fleet:
         return counts
 
     def watch(self, flooded):
-        before, until, doubts, rtts_ms = self.totals(), time.monotonic() + FLOOD_S, 0, []
-        while time.monotonic() < until:
+        began, before, doubts, rtts_ms = time.monotonic(), self.totals(), 0, []
+        while (elapsed_s := time.monotonic() - began) < FLOOD_S:
             for host in self.hosts:
                 with self.cluster.client(host) as client:
                     doubts += any(peer["state"] != "alive" for peer in client.peers())
@@ -208,7 +208,7 @@ class Fleet:
             f"{spent[name, False]:.0f} of {spent[name, False] + spent[name, True]:.0f}"
             for name in ("dmfpeer_probes", "dmfpeer_exchanges")
         ]
-        rate = f"{spent['dmfpeer_dns_queries', False] / FLOOD_S:,.0f}"
+        rate = f"{spent['dmfpeer_dns_queries', False] / elapsed_s:,.0f}"
         return rate, *failed, doubts, incidents, f"{min(rtts_ms):.2f} to {max(rtts_ms):.2f} ms"
 
     def flood(self, host=0):

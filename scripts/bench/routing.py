@@ -194,6 +194,8 @@ class Fleet:
         return counts
 
     def watch(self, flooded):
+        pid = self.cluster.processes[flooded].pid
+        before_s = cpu_s(pid)
         began, before, doubts, rtts_ms = time.monotonic(), self.totals(), 0, []
         while (elapsed_s := time.monotonic() - began) < FLOOD_S:
             for host in self.hosts:
@@ -209,17 +211,18 @@ class Fleet:
             for name in ("dmfpeer_probes", "dmfpeer_exchanges")
         ]
         rate = f"{spent['dmfpeer_dns_queries', False] / elapsed_s:,.0f}"
-        return rate, *failed, doubts, incidents, f"{min(rtts_ms):.2f} to {max(rtts_ms):.2f} ms"
+        share = f"{(cpu_s(pid) - before_s) / elapsed_s:.0%} of a core"
+        return rate, share, *failed, doubts, incidents, f"{min(rtts_ms):.2f} to {max(rtts_ms):.2f} ms"
 
     def flood(self, host=0):
         """Names that are all different cost the most, since no reply can be used again."""
         rows = [["at rest", *self.watch(host)]]
         names = [f"top{number + 1}.web.service.{DOMAIN}" for number in range(VARIED_QUERIES)]
         queries = write_queries(self.network.directory / "queries", names, "A", varied=True)
-        flood = self.network.spawn(host, dnsperf(queries, DNS_PORT, 2 * FLOOD_S, "-q2000", "-t1"))
+        flood = self.network.spawn(host, dnsperf(queries, DNS_PORT, 2 * FLOOD_S))
         rows.append(["flooded", *self.watch(host)])
         flood.kill()
-        heads = "answers a second", "failed probes", "failed exchanges", "views with a doubted member"
+        heads = "answers a second", "CPU", "failed probes", "failed exchanges", "views with a doubted member"
         table(["one daemon", *heads, "incidents", "RTT to it from its zone"], rows)
 
     def until_dropped(self, victims, name):

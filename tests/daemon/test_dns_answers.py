@@ -31,8 +31,8 @@ class Resolver:
 
     def send(self, query, asker="127.0.0.1", stream=False):
         reply = dns.message.from_wire(self.replies.reply(query.to_wire(), asker, "127.0.0.1", stream))
-        while self.replies.lookups.due:
-            self.replies.lookups.renew_one()
+        while self.replies.due:
+            self.replies.renew_one()
         assert query.is_response(reply)
         assert not reply.flags & dns.flags.RA
         return reply

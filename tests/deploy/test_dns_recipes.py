@@ -3,6 +3,7 @@
 import contextlib
 import http.client
 import os
+import socket
 import subprocess
 
 import pytest
@@ -31,7 +32,7 @@ def needs(*programs):
 
 
 def dig(network, *arguments):
-    command = network.command(CLIENT, ["dig", "-r", "+tries=1", "+timeout=2", *arguments])
+    command = network.command(CLIENT, ["dig", "-r", *arguments])
     return subprocess.run(command, capture_output=True, text=True).stdout.strip()
 
 
@@ -69,7 +70,7 @@ def fleet():
     needs("dig", "nginx")
     with Namespaces(Links(matrix_of([[0, 2, 30], [2, 0, 30], [30, 30, 0]]))) as network:
         cluster = Cluster(network, [f"--interval={INTERVAL_S}"])
-        cluster.start(CLIENT, [f"--dns=127.0.0.1:{DNS_PORT}"])
+        cluster.start(CLIENT, [f"--dns=:{DNS_PORT}"])
         servers = {host: serve(network, host) for host in (NEAR, FAR)}
         for host in servers:
             cluster.start(host, [f"--service=web={WEB_PORT}/"])
@@ -90,6 +91,16 @@ def run(fleet):
             stack.callback(process.kill)
 
         yield start
+
+
+@pytest.mark.parametrize("transport", ["+notcp", "+tcp"])
+def test_dig_is_answered_from_whichever_address_it_asks(fleet, transport):
+    network = fleet[0]
+    for at in ("127.0.0.9", network.address(CLIENT), *["::1"] * socket.has_dualstack_ipv6()):
+        said = dig(
+            network, f"@{at}", f"-p{DNS_PORT}", transport, "+cookie", "+noall", "+answer", NAME.title()
+        )
+        assert said.split() == [f"{NAME.title()}.", "5", "IN", "A", network.address(NEAR)]
 
 
 @pytest.mark.parametrize("program", RESOLVERS)

@@ -20,33 +20,22 @@ class _Lookup(NamedTuple):
 
 
 class Lookups:
-    """While no member or service has changed, a ranking is given once more and made anew afterward."""
-
     def __init__(self, zone: Zone, view: View) -> None:
         self._zone, self._view = zone, view
         self._kept: Recent[Key, _Lookup] = Recent(MAX_KEPT)
-        self.due: Recent[Key, None] = Recent(MAX_KEPT)
 
-    def get(self, key: Key) -> Found:
-        if kept := self._kept.get(key):
-            found = kept.found
-            if kept.generation == self._view.generation:
-                return found
-            # A resolver asks again a little after the TTL has run out.
-            recent = kept.card_changes == self._view.card_changes and self._zone.now() - kept.at < 2 * TTL_S
-            if recent and isinstance(found, Entry) and found.hosts:
-                self.due.setdefault(key, None)
-                return found
-        return self._renew(key)
-
-    def renew_one(self) -> None:
-        self._renew(next(iter(self.due)))
-
-    def _renew(self, key: Key) -> Found:
-        """Equal records stay the same object, which is quicker to compare."""
-        self.due.pop(key, None)
-        found, view = self._zone.look_up(*key), self._view
-        if (kept := self._kept.get(key)) and kept.found == found:
-            found = kept.found
-        self._kept[key] = _Lookup(found, view.generation, view.card_changes, self._zone.now())
-        return found
+    def get(self, key: Key, hurry: bool) -> tuple[Found, bool]:
+        """Also says if it is old. In a hurry an old ranking will do, unless a member or a service changed."""
+        kept, view = self._kept.get(key), self._view
+        if kept and kept.generation == view.generation:
+            return kept.found, False
+        now = self._zone.now()
+        # A resolver asks again a little after the TTL has run out.
+        recent = kept and kept.card_changes == view.card_changes and now - kept.at < 2 * TTL_S
+        if hurry and kept and recent and isinstance(kept.found, Entry) and kept.found.hosts:
+            return kept.found, True
+        found = self._zone.look_up(*key)
+        if kept and kept.found == found:
+            found = kept.found  # the same object is quicker to compare
+        self._kept[key] = _Lookup(found, view.generation, view.card_changes, now)
+        return found, False

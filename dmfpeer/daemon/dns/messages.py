@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Callable, Iterator
-from itertools import cycle
+from itertools import chain, cycle
 from typing import NamedTuple
 
 import dns.edns
@@ -65,7 +65,8 @@ class Messages:
         result = "nodata" if not (reply.rcode() or reply.answer) else reply.rcode().name.lower()
         hosts = found.hosts if isinstance(found, Entry) else ()
         nearest = {host.address for host in hosts if not host.tier}
-        return Answer(labels, found, result, cycle(_turns(reply, nearest, room)))
+        turns = _turns(reply, nearest, room)  # the first is written now, and the others when they are wanted
+        return Answer(labels, found, result, cycle(chain([next(turns)], turns)))
 
     def _refusal(self, query: dns.message.Message) -> Rcode:
         if query.opcode() != dns.opcode.QUERY:

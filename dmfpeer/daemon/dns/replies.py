@@ -10,7 +10,8 @@ from dmfpeer.core.query.view import View
 from dmfpeer.daemon.counters import Counters
 from dmfpeer.daemon.dns.lookups import MAX_KEPT, Lookups
 from dmfpeer.daemon.dns.messages import Answer, Messages
-from dmfpeer.daemon.dns.zone import Zone
+from dmfpeer.daemon.dns.names import Labels
+from dmfpeer.daemon.dns.zone import Found, Zone
 from dmfpeer.recent import Recent
 
 HEADER_BYTES = 12
@@ -21,28 +22,46 @@ _IS_REPLY = 0x80  # in the third byte
 # fields, the length of its options, and the options.
 _USUAL = re.compile(rb"..(..\0\x01\0\0\0\0\0.)([^\0]*\0)(....)(?:(\0\0\x29......)(..)(.*))?", re.S)
 
+_Key = tuple[bytes, int, str, bool]  # the plain query, the origin, the address dialed, and whether by TCP
+
 
 class Replies:
     def __init__(self, zone: Zone, view: View, domain: str, counters: Counters) -> None:
-        self.lookups = Lookups(zone, view)
+        self._lookups = Lookups(zone, view)
         self._view, self._results, self._messages = view, counters.dns, Messages(domain, zone.host_labels)
-        self._kept: Recent[tuple[bytes, int, str, bool], Answer] = Recent(MAX_KEPT)
+        self._kept: Recent[_Key, Answer] = Recent(MAX_KEPT)
+        self.due: Recent[_Key, None] = Recent(MAX_KEPT)  # these were answered from an old ranking
 
     def reply(self, packet: bytes, asker: str, dialed: str, stream: bool) -> bytes | None:
         """None for what is no query: two servers must never answer each other's answers."""
         if not HEADER_BYTES <= len(packet) <= MAX_QUERY_BYTES or packet[2] & _IS_REPLY:
             self._results["dropped"] += 1
             return None
-        (query, name), origin, look_up = _plain(packet), self._view.member_at(asker), self.lookups.get
-        kept = self._kept.get(key := (query, origin, dialed, stream))
-        if not kept or (kept.labels is not None and kept.found is not look_up((kept.labels, origin, dialed))):
-            kept = self._messages.answer(query, lambda labels: look_up((labels, origin, dialed)), stream)
-            self._kept[key] = kept
+        query, name = _plain(packet)
+        kept = self._answer((query, self._view.member_at(asker), dialed, stream), hurry=True)
         self._results[kept.result] += 1
         reply = next(kept.replies)
         if reply.startswith(name.lower(), HEADER_BYTES):
             return packet[:2] + reply[2:HEADER_BYTES] + name + reply[HEADER_BYTES + len(name) :]
         return packet[:2] + reply[2:]
+
+    def renew_one(self) -> None:
+        """Do the work that a query was spared."""
+        self._answer(self.due.popitem(last=False)[0], hurry=False)
+
+    def _answer(self, key: _Key, hurry: bool) -> Answer:
+        query, origin, dialed, stream = key
+
+        def look_up(labels: Labels) -> Found:
+            found, old = self._lookups.get((labels, origin, dialed), hurry)
+            if old:
+                self.due.setdefault(key, None)
+            return found
+
+        kept = self._kept.get(key)
+        if not kept or (kept.labels is not None and kept.found is not look_up(kept.labels)):
+            kept = self._kept[key] = self._messages.answer(query, look_up, stream)
+        return kept
 
 
 def _plain(packet: bytes) -> tuple[bytes, bytes]:

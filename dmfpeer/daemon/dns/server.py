@@ -86,12 +86,14 @@ class DnsServer:
             self._renew_soon()
 
     def _renew_soon(self) -> None:
-        if self._replies.lookups.due and not self._renewal:
+        if self._replies.due and not self._renewal:
             self._renewal = self._loop.call_later(LULL_S, self._renew)
 
     def _renew(self) -> None:
-        self._renewal, lookups = None, self._replies.lookups
-        until = time.monotonic() + TURN_S
-        while lookups.due and time.monotonic() < until:
-            lookups.renew_one()
+        self._renewal, until = None, time.monotonic() + TURN_S
+        while self._replies.due and time.monotonic() < until:
+            try:
+                self._replies.renew_one()
+            except Exception:  # as in a query, which must not be able to end the daemon
+                log.exception("a DNS answer could not be renewed")
         self._renew_soon()

@@ -3,6 +3,7 @@
 import contextlib
 import http.client
 import os
+import signal
 import socket
 import subprocess
 
@@ -34,6 +35,10 @@ def needs(*programs):
 def dig(network, *arguments):
     command = network.command(CLIENT, ["dig", "-r", *arguments])
     return subprocess.run(command, capture_output=True, text=True).stdout.strip()
+
+
+def nearest(network, name=NAME):
+    return dig(network, "@127.0.0.1", f"-p{DNS_PORT}", "+short", name).split()
 
 
 def serve(network, host):
@@ -75,8 +80,8 @@ def fleet():
         for host in servers:
             cluster.start(host, [f"--service=web={WEB_PORT}/"])
         both = [network.address(NEAR), network.address(FAR)]
-        until(lambda: dig(network, "@127.0.0.1", f"-p{DNS_PORT}", "+short", f"top2.{NAME}").split() == both)
-        yield network, servers
+        until(lambda: nearest(network, f"top2.{NAME}") == both)
+        yield network, servers, cluster.processes[CLIENT]
         print(network.log_path(CLIENT).read_text())
 
 
@@ -133,25 +138,38 @@ def test_a_resolver_forwards_the_domain(fleet, run, tmp_path, program):
     assert "status: NOERROR" in ask("AAAA", NAME)
 
 
-@pytest.mark.parametrize("program", PROXY_PORTS)
-def test_a_proxy_uses_the_nearest_instance_and_then_the_next(fleet, run, tmp_path, program):
-    needs(program)
-    network, servers = fleet
-    until(lambda: dig(network, "@127.0.0.1", f"-p{DNS_PORT}", "+short", NAME) == network.address(NEAR))
-    run(recipes.haproxy() if program == "haproxy" else recipes.nginx(tmp_path))
+def test_the_proxies_follow_dns_and_need_none_to_fail_over(fleet, run, tmp_path):
+    """One test for both, so that they wait out the TTL together."""
+    needs("haproxy")
+    network, servers, daemon = fleet
 
-    def get():
+    def get(port):
         with contextlib.closing(http.client.HTTPConnection("web")) as connection:
-            connection.sock = network.connect(CLIENT, PROXY_PORTS[program])
+            connection.sock = network.connect(CLIENT, port)
             connection.request("GET", "/")
             response = connection.getresponse()
             return int(response.read()) if response.status == 200 else None
 
-    until(lambda: get() == NEAR)
-    assert [get() for _ in range(20)] == [NEAR] * 20
-    servers[NEAR].kill()
-    servers[NEAR].wait()
+    def all_go_to(host):
+        return all(get(port) == host for port in [*PROXY_PORTS.values()] * 4)
+
+    def kill_near():
+        servers[NEAR].kill()
+        servers[NEAR].wait()
+
+    kill_near()
+    until(lambda: nearest(network) == [network.address(FAR)])
+    run(recipes.haproxy())
+    run(recipes.nginx(tmp_path))
+    until(lambda: all_go_to(FAR))
+    servers[NEAR] = serve(network, NEAR)
+    until(lambda: all_go_to(NEAR))
+
+    daemon.send_signal(signal.SIGSTOP)
     try:
-        until(lambda: get() == FAR)
+        kill_near()
+        until(lambda: all_go_to(FAR))
     finally:
+        daemon.send_signal(signal.SIGCONT)
         servers[NEAR] = serve(network, NEAR)
+    until(lambda: nearest(network) == [network.address(NEAR)])

@@ -18,7 +18,7 @@ import dns.message
 import numpy as np
 from emulated_fleet import cpu_s, say
 from generated_cluster import member_name
-from interfaces import Bench, wait_for
+from interfaces import Bench, running, wait_for
 from recipes import DNS_PORT
 
 DOMAIN = "dmfpeer.internal"
@@ -33,6 +33,15 @@ QUESTIONS = {
     "A, host": (member_name(1)[:9] + "{}.example.host", "A"),
 }
 NAMES_A_QUESTION = 5
+# What the machine itself adds shows in a program that only sends each packet back.
+ECHO, ECHO_PORT = "a bare UDP echo", 8607
+ECHO_CODE = f"""
+import socket
+link = socket.socket(type=socket.SOCK_DGRAM)
+link.bind(("127.0.0.1", {ECHO_PORT}))
+while True:
+    link.sendto(*link.recvfrom(512))
+"""
 
 
 def varied_query(name, kind):
@@ -83,14 +92,14 @@ class DnsBench(Bench):
     def run(self):
         self.warm_up()
         os.environ["DMFPEER_DNS"] = f"127.0.0.1:{DNS_PORT}"
-        with self.cluster(1), self.daemon(1) as daemon:
+        with self.cluster(1), self.daemon(1) as daemon, running(sys.executable, "-c", ECHO_CODE):
             wait_for(lambda: self.client.status()["members"]["alive"] == self.members)
             seldom = self.seldom()
             rows = [[label, *self.often(daemon.pid, label), spread(seldom[label])] for label in QUESTIONS]
             assert self.client.status()["members"]["alive"] == self.members
         say(f"One daemon among {self.members:,} members; each query has random letter case and a new cookie.")
         heads = "question", "queries a second", "CPU each", "p50 / p99, one client", "p50 / p99, asked seldom"
-        table(heads, rows)
+        table(heads, [*rows, [ECHO, "", "", "", spread(seldom[ECHO])]])
 
     def often(self, pid, label):
         name, kind = QUESTIONS[label]
@@ -103,23 +112,23 @@ class DnsBench(Bench):
 
     def seldom(self):
         """Each name is asked once in a while. Its first query is left out: that one builds indexes."""
+        questions = QUESTIONS | {ECHO: ("echo", "A")}
         names = [
             (label, f"{name.format(number)}.{DOMAIN}", kind)
             for number in range(NAMES_A_QUESTION)
-            for label, (name, kind) in QUESTIONS.items()
+            for label, (name, kind) in questions.items()
         ]
-        times_ms = {label: [] for label in QUESTIONS}
+        times_ms = {label: [] for label in questions}
         with socket.socket(type=socket.SOCK_DGRAM) as link:
-            link.connect(("127.0.0.1", DNS_PORT))
             link.settimeout(10)
             for label, name, kind in names * (SLOW_ROUNDS + 1):
                 query = varied_query(name, kind)
                 time.sleep(SLOW_GAP_S / len(names))
                 began = time.perf_counter()
-                link.send(query)
+                link.sendto(query, ("127.0.0.1", ECHO_PORT if label == ECHO else DNS_PORT))
                 reply = link.recv(65535)
                 times_ms[label].append(1000 * (time.perf_counter() - began))
-                assert dns.message.from_wire(reply).answer, name
+                assert label == ECHO or dns.message.from_wire(reply).answer, name
         return {label: times[NAMES_A_QUESTION:] for label, times in times_ms.items()}
 
 

@@ -1,7 +1,7 @@
 """Route requests by DNS through real HAProxy and nginx, beside round robin and Consul, and time DNS itself.
 
     scripts/routing-programs consul
-    python scripts/bench routing [--only fleet|scale]       # 6 minutes
+    python scripts/bench routing [--only fleet|scale]       # 7 minutes
 
 Needs haproxy, dnsperf, and the programs that the first line installs.
 """

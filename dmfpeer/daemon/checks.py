@@ -31,6 +31,7 @@ class Checks:
         self._peer, self._services, self._supervisor = peer, services, supervisor
         self._zones, self._source = zones, source
         self._errors: dict[str, str] = {}  # of each service's last check
+        self._due: set[str] = set()
         self._running: set[str] = set()
         self._ticks = 0
 
@@ -41,9 +42,8 @@ class Checks:
 
     def tick(self) -> None:
         if self._ticks % self._peer.config.tuning.check_ticks == 0:
-            for name in self._services.keys() - self._running:
-                self._running.add(name)
-                self._supervisor.spawn("check", self._check(name, self._services[name]))
+            self._due = set(self._services)
+            self._start_due()
         self._ticks += 1
 
     def status(self) -> dict[str, Any]:
@@ -54,9 +54,17 @@ class Checks:
             for name, (port, path) in self._services.items()
         }
 
+    def _start_due(self) -> None:
+        """A check that falls due while the last one still waits follows it at once."""
+        for name in (self._due & self._services.keys()) - self._running:
+            self._due.remove(name)
+            self._running.add(name)
+            self._supervisor.spawn("check", self._check(name, self._services[name]))
+
     async def _check(self, name: str, service: Service) -> None:
         error = await _why_not(Address(self._own_host(), service.port), service.path)
         self._running.discard(name)
+        self._start_due()
         if self._services.get(name) != service:
             return
         was = self._peer.view.cards[SELF].services[name].healthy

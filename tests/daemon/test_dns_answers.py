@@ -1,7 +1,9 @@
 """What DNS says, asked of a peer on the virtual network."""
 
+import random
 from collections import Counter
 
+import dns.edns
 import dns.flags
 import dns.message
 import dns.rcode
@@ -10,6 +12,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from dmfpeer.core.config import PeerConfig
+from dmfpeer.core.peer import Peer
 from dmfpeer.daemon.counters import Counters
 from dmfpeer.daemon.dns.replies import Replies
 from dmfpeer.daemon.dns.zone import Zone
@@ -27,6 +31,8 @@ class Resolver:
 
     def send(self, query, asker="127.0.0.1", stream=False):
         reply = dns.message.from_wire(self.replies.reply(query.to_wire(), asker, "127.0.0.1", stream))
+        while self.replies.due:
+            self.replies.renew_one()
         assert query.is_response(reply)
         assert not reply.flags & dns.flags.RA
         return reply
@@ -120,7 +126,8 @@ def test_an_empty_answer_has_the_right_code_and_the_soa(resolver, name, kind, co
 
 
 def test_it_says_why_there_is_no_answer(resolver):
-    assert resolver.ask("down.service", use_edns=0).options[0].text == "there is no healthy instance of down"
+    reply = resolver.ask("down.service", want_dnssec=True)
+    assert (reply.options[0].text, reply.ednsflags) == ("there is no healthy instance of down", dns.flags.DO)
     reply = Resolver(resolver.fleet, why_not_ready="still joining").ask("x.service", use_edns=0)
     assert (reply.rcode().name, reply.options[0].text) == ("SERVFAIL", "still joining")
 
@@ -134,6 +141,40 @@ def test_what_is_not_its_own_is_refused(resolver):
     assert (
         resolver.replies.reply(resolver.ask("db.service").to_wire(), "127.0.0.1", "127.0.0.1", False) is None
     )
+
+
+def test_a_kept_reply_has_each_querys_own_id_and_letter_case(resolver):
+    for number, name in enumerate(("dB.sErvice", "Db.SERVICE", "db.service")):
+        cookie = dns.edns.GenericOption(dns.edns.COOKIE, bytes([number] * 8))
+        reply = resolver.ask(name, options=[cookie], id=number)
+        assert reply.question[0].name.to_text() == reply.answer[0].name.to_text() == f"{name}.{DOMAIN}."
+    assert resolver.ask("db.service").edns < 0
+
+
+def test_a_kept_ranking_outlives_neither_a_change_of_health_nor_a_pause():
+    fleet = Fleet(np.array([[0, 1, 9], [1, 0, 9], [9, 9, 0]])).run(1)
+    for host in (1, 2):
+        fleet.peers[host].set_services({"db": 1})
+        fleet.peers[host].checked("db", True)
+    resolver = Resolver(fleet.run(20))
+    assert resolver.hosts("db.service") == [1]
+    for passed, nearest in ((False, 2), (True, 1)):
+        for _ in range(2):
+            fleet.peers[1].checked("db", passed)
+        fleet.run(4)
+        assert resolver.hosts("db.service") == [nearest]
+    fleet.cut([0], [1])
+    fleet.until(lambda: fleet.distance(0, 0, 1).source == "unreachable", within=60)
+    fleet.run(10)
+    assert resolver.hosts("db.service") == [2]
+
+
+@pytest.mark.parametrize(("dialed", "address"), [("192.0.2.1", "192.0.2.1"), ("::1", "127.0.0.1")])
+def test_a_lone_daemon_that_knows_no_address_of_its_own_still_names_itself(dialed, address):
+    view = Peer(PeerConfig("alone", ""), 0, random.Random(0)).view
+    replies = Replies(Zone(view, lambda: None, lambda: 0), view, DOMAIN, Counters())
+    query = dns.message.make_query(f"alone.host.{DOMAIN}", "A").to_wire()
+    assert dns.message.from_wire(replies.reply(query, dialed, dialed, False)).answer[0][0].address == address
 
 
 def test_a_long_answer_is_truncated_unless_there_is_room(resolver):

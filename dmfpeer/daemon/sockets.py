@@ -61,6 +61,7 @@ def is_local(host: str) -> bool:
     try:
         with socket.socket(family_of(host), socket.SOCK_DGRAM) as sock:
             sock.bind(socket_address(host, 0))
+            sock.connect(sock.getsockname())  # it sends nothing, and fails after a bind by ip_nonlocal_bind
     except OSError:
         return False
     return True

@@ -181,14 +181,16 @@ class Paths(Table):
         elif not samples.wavering:
             self._risen.setdefault(row, self._context.tick)
         confirmed = samples.add(rtt_ms)
-        change = min(abs(samples.rtt_ms - before) / before, 0.5)
+        # As a share of the RTT, except on a path so short that the hosts' own noise is as large.
+        surprises = abs(samples.rtt_ms - before) / self._tuning.surprise_ms(before)
+        change = min(surprises * self._tuning.surprise_share, 0.5)
         if confirmed or change:
             learned = 0 if self._is_held(row) else change
             self.volatility += (learned * learned - self.volatility) / self._tuning.remembered_samples
             self._measured(row, now)
         if not confirmed:
             return Taken.UNCONFIRMED
-        return Taken.NEWS if change > self._tuning.surprise_share else Taken.STEADY
+        return Taken.NEWS if surprises > 1 else Taken.STEADY
 
     def restart(self, row: int, rtt_ms: float, at: float, incoming: bool = False) -> None:
         setattr(self._paths[row], "incoming" if incoming else "samples", SampleFilter(rtt_ms, self._tuning))

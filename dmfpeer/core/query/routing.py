@@ -24,6 +24,7 @@ class Routing:
         `every` tier is wanted, it stops after the first.
         """
         view, tuning = self._view, self._tuning
+        rows = view.shortlist(origin, rows, most)
         if len(rows) > most + MANY_ROWS // 10:
             rough_ms = view.cost_ms(view.distances(origin, rows, now, interval=False))
             last_ms = np.partition(rough_ms, most)[most]

@@ -51,7 +51,8 @@ class View:
         self.config = parts.context.config
         self.status = Status(parts)
         self.generation = 0  # rises at each tick, and when a member or a cut changes
-        self.card_changes = 0
+        self.card_changes = 0  # of a name, an address or tags
+        self._indexed: dict[int, Card] = {}
         self.tags, self.offers = parts.tags, Offers(parts.members)
         self.offers.changed(SELF)
         self._ledger, self._quality = parts.ledger, parts.quality
@@ -176,12 +177,16 @@ class View:
 
     def card_changed(self, row: int) -> None:
         self.expire()
-        self.card_changes += 1
         self.offers.changed(row)
         self._resolved.clear()
-        self.tags.changed()
         self._labels = None
-        self.__dict__.pop("_addresses", None)
+        # Most changes are of a state or a health, and the indexes of a large fleet take milliseconds.
+        card, old = self.cards[row], self._indexed.get(row)
+        self._indexed[row] = card
+        if old is None or (card.name, card.host, card.tags) != (old.name, old.host, old.tags):
+            self.card_changes += 1
+            self.tags.changed()
+            self.__dict__.pop("_addresses", None)
 
     def note_changed(self, row: int) -> None:
         self._notes.changed(row)

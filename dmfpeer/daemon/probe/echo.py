@@ -26,6 +26,7 @@ from dmfpeer.daemon.probe.ports import SourcePorts, fill_route
 from dmfpeer.daemon.probe.timing import (
     MAX_CLOCK_STEP_NS,
     TOKEN_BYTES,
+    UNSTAMPED,
     Flight,
     Outcome,
     Packet,
@@ -150,6 +151,7 @@ class Echo:
         # What follows the reading of the clock counts as RTT. After a dry run, that is no more than a ping's
         # reply takes. A sandbox, which gives no stamps, may not know the flag.
         if packet.clock == "kernel":
+            source.append(UNSTAMPED)
             with contextlib.suppress(OSError):
                 self._sock.sendmsg([b""], source, _MSG_PROBE, packet.source)
         held_ns = time.time_ns() - packet.stamp_ns

@@ -30,6 +30,8 @@ log = logging.getLogger(__name__)
 _SO_TIMESTAMPNS = 35
 _SO_TIMESTAMPING = 37
 _STAMP_SENDS = 1 << 8 | 1 << 4  # SOF_TIMESTAMPING_TX_SCHED | SOF_TIMESTAMPING_SOFTWARE
+# Sent with a packet that is no probe, whose stamp would only wake the daemon.
+UNSTAMPED = (socket.SOL_SOCKET, _SO_TIMESTAMPING, bytes(4))
 _TIMESPEC = struct.Struct("@ll")
 # More than any jumbo frame. Filling loopback's 65,536 would prove nothing, and crowd the receiver's buffer.
 MAX_PACKET_BYTES = 16_384
@@ -37,7 +39,7 @@ _READ_BYTES = MAX_PACKET_BYTES + 512  # a send stamp comes with the packet's hea
 _ANCILLARY_BYTES = 512
 # Errors that say nothing of a path's health: no descriptor to spare, and path-MTU discovery at work.
 _BLAMELESS = (errno.EMFILE, errno.ENFILE, errno.EMSGSIZE)
-# Packets read from one socket before the loop gets a turn, so that a flood cannot starve the rest.
+# The most packets read from one socket before the loop gets a turn, so that a flood cannot starve the rest.
 _READ_BATCH = 32
 
 # Every probe packet ends in a random token. Unlike a sequence number it never wraps and cannot be guessed.
@@ -166,7 +168,7 @@ class Stopwatch:
             self._end(flight, Outcome("ok", elapsed_ns / 1e6))
 
     def _expire(self, token: bytes) -> None:
-        self._poll()  # after a stall the reply may be waiting, with a good stamp
+        self._poll(_READ_BATCH)  # after a stall the reply may be waiting, with a good stamp
         if flight := self._flights.get(token):
             self._end(flight, Outcome("timeout"))
 
@@ -177,21 +179,22 @@ class Stopwatch:
         if not flight.outcome.done():
             flight.outcome.set_result(outcome)
 
-    def _poll(self) -> None:
+    def _poll(self, most: int = 1) -> None:
+        """A further packet makes the loop call again, which is cheaper than always looking for one."""
         for descriptor, events in self._epoll.poll(0):
             watched = self._sockets[descriptor]
             if events & select.EPOLLERR:
-                for packet in self._read(watched, socket.MSG_ERRQUEUE):
+                for packet in self._read(watched, socket.MSG_ERRQUEUE, _READ_BATCH):
                     # Bridges and tunnels stamp the packet again; the first stamp is the start.
                     flight = self._flights.get(packet.data[-TOKEN_BYTES:])
                     if flight and not flight.stamped and packet.clock == "kernel":
                         flight.sent_ns, flight.stamped = packet.stamp_ns, True
-            for packet in self._read(watched, 0):
+            for packet in self._read(watched, 0, most):
                 watched.receive(packet)
 
-    def _read(self, watched: _Watched, flags: int) -> list[Packet]:
+    def _read(self, watched: _Watched, flags: int, most: int) -> list[Packet]:
         packets = []
-        for _ in range(_READ_BATCH):
+        for _ in range(most):
             try:
                 data, ancillary, _flags, source = watched.sock.recvmsg(_READ_BYTES, _ANCILLARY_BYTES, flags)
             except OSError as error:

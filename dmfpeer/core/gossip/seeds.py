@@ -35,7 +35,10 @@ class Seeds:
         self._seeds = {address: self._seeds.get(address) or _Seed() for address in addresses}
 
     def due(self, alone: bool) -> list[Contact]:
-        tick, longest = self._context.tick, self._tuning.join_ticks(len(self._seeds), alone)
+        tick = self._context.tick
+        if not alone and tick >= self._tuning.urgent_ticks and tick % self._tuning.roam_ticks:
+            return []  # it has long joined
+        longest = self._tuning.join_ticks(len(self._seeds), alone)
         due = [
             (seed.tried_at_tick, self._context.rng.random(), address)
             for address, seed in self._seeds.items()

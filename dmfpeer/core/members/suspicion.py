@@ -35,6 +35,7 @@ class Suspicion:
         self._failing_share = 0.0  # of exchanges
         self._mistaken_share = 0.0  # of exchanges: those that failed although the member was there
         self._heard_at = context.now
+        self._out_of_touch_s = self._tuning.out_of_touch_ticks * context.config.interval_s
         self._unanswered = 0  # failed exchanges since then
 
     @property
@@ -68,7 +69,7 @@ class Suspicion:
     def keep_in_touch(self) -> None:
         """After a long freeze or isolation, this peer could bring back members that all have forgotten."""
         members = self._members
-        if self._heard_at < self._context.ago(self._tuning.out_of_touch_ticks) and len(members.by_id[0]) > 1:
+        if self._context.now > self._heard_at + self._out_of_touch_s and len(members.by_id[0]) > 1:
             for row in members.by_id[0].tolist():
                 if row != SELF:
                     if members.state[row] != LEFT:

@@ -118,7 +118,8 @@ class Neighbors:
             # A host in no site stands for nobody else, so it keeps the usual pace.
             crowd = np.where(depths, crowd / np.maximum(depths, 1), crowd.sum() / max(depths.sum(), 1))
             self._paces = np.exp(-crowd).clip(self._tuning.slowest_pace)
-            self._paced, self._paced_until = self.rows, self._context.tick + self._tuning.housekeeping_ticks
+            life_ticks = max(self._tuning.housekeeping_ticks, min(self._context.tick // 4, self._places))
+            self._paced, self._paced_until = self.rows, self._context.tick + life_ticks
         waited_s = self._context.now - self._paths.probed_at[self.rows]
         return int(self.rows[(waited_s * self._paces).argmax()])
 

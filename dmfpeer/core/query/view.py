@@ -51,7 +51,8 @@ class View:
         self.config = parts.context.config
         self.status = Status(parts)
         self.generation = 0  # rises at each tick, and when a member or a cut changes
-        self.card_changes = 0  # of a name, an address or tags
+        self.card_changes = 0
+        self.relabelings = 0  # those of a name, an address or tags
         self._indexed: dict[int, Card] = {}
         self.tags, self.offers = parts.tags, Offers(parts.members)
         self.offers.changed(SELF)
@@ -177,6 +178,7 @@ class View:
 
     def card_changed(self, row: int) -> None:
         self.expire()
+        self.card_changes += 1
         self.offers.changed(row)
         self._resolved.clear()
         self._labels = None
@@ -184,7 +186,7 @@ class View:
         card, old = self.cards[row], self._indexed.get(row)
         self._indexed[row] = card
         if old is None or (card.name, card.host, card.tags) != (old.name, old.host, old.tags):
-            self.card_changes += 1
+            self.relabelings += 1
             self.tags.changed()
             self.__dict__.pop("_addresses", None)
 

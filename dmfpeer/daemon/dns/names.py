@@ -33,7 +33,7 @@ class Names:
     def __init__(self, view: View) -> None:
         self._view = view
         self._indexes: dict[str, dict[str, list[str]]] = {}
-        self._indexed_at = view.card_changes
+        self._indexed_at = view.relabelings
 
     def meaning(self, labels: Labels) -> Meaning | None:
         """`labels` are those before the domain, in lower case. None if there is no such name."""
@@ -97,8 +97,8 @@ class Names:
         self, name: str, texts: Iterable[str], forms: Callable[[str], Iterable[str]]
     ) -> dict[str, list[str]]:
         """The texts by each of their forms. `name` is a tag's key, or a word that no key can be."""
-        if self._indexed_at != self._view.card_changes:
-            self._indexes, self._indexed_at = {}, self._view.card_changes
+        if self._indexed_at != self._view.relabelings:
+            self._indexes, self._indexed_at = {}, self._view.relabelings
         if name not in self._indexes:
             index = self._indexes[name] = {}
             for text in texts:

@@ -6,14 +6,17 @@ import msgspec
 import numpy as np
 
 from dmfpeer.core import limits
-from dmfpeer.core.columns import SELF
+from dmfpeer.core.columns import NEVER, SELF
 from dmfpeer.core.incidents.incident import Incident, Time
+from dmfpeer.core.learning.homecoming import Homecoming
 from dmfpeer.core.members.cards import ALIVE, SUSPECT, Card, Counter32, member_id
 from dmfpeer.core.parts import Parts
 from dmfpeer.core.paths.table import OUTGOING
 from dmfpeer.core.records import layout, positions, quality
 from dmfpeer.core.wire import Age, Note, Rtt, check_contents
 from dmfpeer.model.vectors import MODEL_ID
+
+_Measurements = list[tuple[str, Rtt, Age]]
 
 
 class Saved(msgspec.Struct):
@@ -24,7 +27,7 @@ class Saved(msgspec.Struct):
     lost: list[Card]  # not known to be alive
     records: bytes  # the peer's own is among them
     notes: list[Note]
-    measurements: list[tuple[str, Rtt, Age]]
+    measurements: _Measurements
     neighbors: list[str]
     positions: bytes = b""
     quality: bytes = b""
@@ -84,10 +87,7 @@ def _resume(parts: Parts, saved: Saved, batch: layout.Batch, then: float) -> Non
     context, members = parts.context, parts.members
     parts.suspicion.resume(then)
     members.merge_all([msgspec.structs.replace(card, state=ALIVE) for card in saved.cards])
-    for name, rtt_ms, age_s in saved.measurements:
-        if row := members.row_of.get(member_id(name)):
-            parts.paths.restart(row, rtt_ms, then - age_s)
-            parts.paths.probing(row, then - age_s)
+    _resume_measurements(parts, saved.measurements, then)
     for name in saved.neighbors[: context.config.neighbors]:
         if row := members.row_of.get(member_id(name)):
             parts.neighbors.adopt(row)
@@ -96,11 +96,43 @@ def _resume(parts: Parts, saved: Saved, batch: layout.Batch, then: float) -> Non
     )
     if len(own := np.flatnonzero(batch["id"] == members.ids[SELF])[:1]):
         located = positions.beside(saved.positions, len(batch))[own]
-        parts.records.store(np.array([SELF]), batch[own], [], then, located)
-        parts.learner.resume()
+        _resume_place(parts, batch[own], located, saved.measurements, then)
     for card in saved.cards:
         if members.is_self(card.name):
             parts.identity.resume_from(card.host)
+
+
+def _resume_place(
+    parts: Parts, record: layout.Batch, located: layout.Batch, measurements: _Measurements, then: float
+) -> None:
+    """The peer's own vectors and sites. A new address makes it drop them, until `Homecoming` has its say."""
+    context, learner = parts.context, parts.learner
+
+    def resume_vectors() -> None:
+        parts.records.store(np.array([SELF]), record, [], then, located)
+        learner.resume()
+
+    def take_back(leeway_ms: float) -> None:
+        """An RTT is left to be measured again if a move by `leeway_ms` could have changed it."""
+        surprise_ms = context.config.tuning.surprise_ms
+        parts.records.void_before(SELF, NEVER)
+        _resume_measurements(parts, [m for m in measurements if surprise_ms(m[1]) >= leeway_ms], then)
+        resume_vectors()
+        learner.hurry()
+        parts.publisher.hurry()
+
+    resume_vectors()
+    saved_ms = {name: rtt_ms for name, rtt_ms, _ in measurements}
+    learner.homecoming = Homecoming(context, parts.members, parts.paths, parts.neighbors, saved_ms, take_back)
+
+
+def _resume_measurements(parts: Parts, measurements: _Measurements, then: float) -> None:
+    paths = parts.paths
+    for name, rtt_ms, age_s in measurements:
+        row = parts.members.row_of.get(member_id(name))
+        if row and not paths.rtt_ms[row, OUTGOING] > 0:
+            paths.restart(row, rtt_ms, then - age_s)
+            paths.probing(row, then - age_s)
 
 
 def _checked(data: object, name: str) -> tuple[Saved, layout.Batch]:

@@ -5,6 +5,7 @@ import numpy as np
 from dmfpeer.core import limits
 from dmfpeer.core.columns import NEVER, SELF, Rows, thinned
 from dmfpeer.core.context import Context
+from dmfpeer.core.learning.homecoming import Homecoming
 from dmfpeer.core.learning.locator import Locator
 from dmfpeer.core.members.cards import LEFT, SUSPECT
 from dmfpeer.core.members.table import Members
@@ -24,6 +25,7 @@ class Learner:
         # After a start or a change in the network, a peer asks for more records and updates more often.
         self.eager = True
         self.gap_ticks = 1  # between its full exchanges
+        self.homecoming: Homecoming | None = None  # for a while after a restart
         self._context, self._tuning = context, context.config.tuning
         self._members, self._records, self._paths = members, records, paths
         self._locator = Locator(context, members, records, paths)
@@ -50,6 +52,8 @@ class Learner:
         self.fit, self.trained, self._due = None, False, 0
         self._locator.resume()
         self.become_eager()
+        if self.homecoming:
+            self.homecoming.doubt()
 
     def relearn(self) -> None:
         self._due, self._quick_until = 0, self._context.tick + self._tuning.quick_steps
@@ -61,6 +65,8 @@ class Learner:
     def tick(self) -> Fit | None:
         """The fit, if it has just been updated."""
         paths, tick = self._paths, self._context.tick
+        if self.homecoming and not self.homecoming.tick():
+            self.homecoming = None
         if paths.volatility > self._tuning.stale_drift:
             self.become_eager()
         spell = self._tuning.eager_ticks(self._members.live, self._context.config.neighbors)

@@ -21,13 +21,13 @@ from dmfpeer.daemon.http.listener import Listener, drop_default_headers
 from dmfpeer.daemon.logs import configure_logging
 from dmfpeer.daemon.memory import share_one_arena
 from dmfpeer.daemon.node import Node
-from dmfpeer.daemon.settings import KEYS, Settings, load_settings, misspelled_variables
+from dmfpeer.daemon.reloading import Reloader
+from dmfpeer.daemon.settings import Settings, load_settings, misspelled_variables
 from dmfpeer.daemon.sockets import bind, delay_acks, local_address, send_as_read
 from dmfpeer.daemon.systemd import Notifier
-from dmfpeer.daemon.tasks import Supervisor, in_thread
+from dmfpeer.daemon.tasks import Supervisor
 from dmfpeer.daemon.transport.keys import Keyring, read_keys
 from dmfpeer.errors import DmfpeerError
-from dmfpeer.terminal import printable
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +35,6 @@ log = logging.getLogger(__name__)
 # may keep its connection between queries.
 PEER_PATIENCE_S = 6.0
 API_PATIENCE_S = 20.0
-RELOADABLE = ("key_file", "tags", "services", "log_level")
 
 
 def run(flags: Mapping[str, Any]) -> None:
@@ -51,9 +50,9 @@ def run(flags: Mapping[str, Any]) -> None:
 
 class Service:
     def __init__(self, flags: Mapping[str, Any], settings: Settings, keyring: Keyring) -> None:
-        self._flags = flags
         self._settings = settings
         self._keyring = keyring
+        self._reloader = Reloader(flags, settings, keyring)
         self._notifier = Notifier()
         self._supervisor = Supervisor()
         self._summary = ""
@@ -63,8 +62,7 @@ class Service:
         loop.set_exception_handler(supervisor.on_loop_error)
         for number in (signal.SIGTERM, signal.SIGINT):
             loop.add_signal_handler(number, supervisor.stopping.set)
-        hung_up = asyncio.Event()
-        loop.add_signal_handler(signal.SIGHUP, hung_up.set)
+        loop.add_signal_handler(signal.SIGHUP, self._reloader.asked.set)
         async with contextlib.AsyncExitStack() as stack:
             node = await self._open(stack)
             self._warn_of_mistakes()
@@ -72,7 +70,7 @@ class Service:
             gc.freeze()
             node.start()
             supervisor.spawn("tick", self._tick_forever(node))
-            supervisor.spawn("reload", self._reload_when(hung_up, node))
+            self._reloader.start(node, supervisor, self._notifier, self._summary)
             log.info("dmfpeer %s is %s", __version__, self._summary)
             self._notifier.ready(self._summary)
 
@@ -85,7 +83,7 @@ class Service:
             await node.leave()
 
     async def _open(self, stack: contextlib.AsyncExitStack) -> Node:
-        settings = self._settings
+        settings = await self._reloader.first_settings()
         peer_tcp = bind(settings.listen, socket.SOCK_STREAM, "--listen")
         listening = local_address(peer_tcp)
         peer_udp = bind(listening, socket.SOCK_DGRAM, "--listen")
@@ -103,7 +101,7 @@ class Service:
             api_tcp: Listener(api.handle, API_PATIENCE_S, rejected),
         }
         if metrics_tcp:
-            listeners[metrics_tcp] = Listener(api.handle_metrics_only, API_PATIENCE_S, rejected)
+            listeners[metrics_tcp] = Listener(api.handle_monitoring, API_PATIENCE_S, rejected)
         listeners[peer_tcp].app.on_response_prepare.append(drop_default_headers)
         delay_acks(peer_tcp)
         send_as_read(api_tcp)
@@ -137,28 +135,6 @@ class Service:
             while (left_s := due - (now := time.monotonic())) > 0.002:
                 self._notifier.beat(now)
                 await asyncio.sleep(min(left_s, self._notifier.beat_every_s))
-
-    async def _reload_when(self, hung_up: asyncio.Event, node: Node) -> None:
-        while await hung_up.wait():
-            hung_up.clear()
-            self._notifier.reloading()
-            node.reload_problem = await self._reload(node)
-            node.log_problems()
-            self._notifier.ready(self._summary)
-
-    async def _reload(self, node: Node) -> str | None:
-        """Returns the problem, if there is one. Files are read in a thread, since one may be slow."""
-        try:
-            settings = await in_thread(lambda: load_settings(self._flags))
-            keys = await in_thread(lambda: read_keys(settings.key_file))
-        except DmfpeerError as error:
-            return printable(f"the last reload failed, and changed nothing: {error}")
-        node.reload(keys, settings)
-        logging.getLogger("dmfpeer").setLevel(settings.log_level.upper())
-        log.info("reloaded; keys: %s; tags: %s", ", ".join(self._keyring.fingerprints), settings.tags)
-        changed = (field for field in KEYS if getattr(settings, field) != getattr(self._settings, field))
-        waiting = [KEYS[field] for field in changed if field not in RELOADABLE]
-        return f"restart to apply the new {', '.join(waiting)}" if waiting else None
 
     def _warn_of_mistakes(self) -> None:
         for variable, meant in misspelled_variables().items():

@@ -30,6 +30,8 @@ ENV_PREFIX = "DMFPEER_"
 LOG_LEVELS = ("debug", "info", "warning", "error")
 # Three series a peer: past this, one scrape would hold the event loop for tens of milliseconds.
 MAX_METRICS_PEERS = 1024
+MIN_RELOAD_EVERY_S, MAX_RELOAD_EVERY_S = 0.1, 3600
+_NODE_LABEL = re.compile(r"([a-z0-9.-]{1,253}/)?[A-Za-z0-9][A-Za-z0-9_.-]{0,62}")
 # tomllib's time and memory grow with the square of the parts in a dotted key.
 _ENDLESS_KEY = re.compile(r"^(?:[^.,=#\n]*\.){1000}", re.M)
 
@@ -137,6 +139,20 @@ def _target_tags(items: _Pairs) -> dict[str, str]:
     return _pairs(items, "NAME:KEY=VALUE")
 
 
+def _node_labels(items: _Pairs) -> dict[str, str]:
+    labels = _pairs(items, "KEY=LABEL")
+    for label in labels.values():
+        if not _NODE_LABEL.fullmatch(label):
+            raise ValueError(f"{label[:80]!r} is not the key of a label, such as topology.kubernetes.io/zone")
+    return labels
+
+
+def _reload_every(seconds: float) -> float:
+    if seconds and not MIN_RELOAD_EVERY_S <= seconds <= MAX_RELOAD_EVERY_S:
+        raise ValueError(f"it must be from {MIN_RELOAD_EVERY_S} to {MAX_RELOAD_EVERY_S}, or 0 for never")
+    return seconds
+
+
 def _metrics_peers(count: int) -> int:
     if not 0 <= count <= MAX_METRICS_PEERS:
         raise ValueError(f"it must be from 0 to {MAX_METRICS_PEERS}")
@@ -164,10 +180,15 @@ class Settings:
     ]
     api: Annotated[Address, Option("HOST:PORT", "REST, metrics and web page.", _local(API_PORT), DEFAULT_API)]
     api_hosts: Annotated[tuple[str, ...], Option("NAME", "A DNS name of the API.", _hosts, [])]
-    metrics: Annotated[Address | None, Option("HOST:PORT", "A further port with /metrics alone.", _optional)]
+    metrics: Annotated[
+        Address | None, Option("HOST:PORT", "A port for metrics and health checks.", _optional)
+    ]
     metrics_peers: Annotated[int, Option("N", "Most peers with series of their own.", _metrics_peers, 64)]
     state_dir: Annotated[Path, Option("PATH", "Folder of the state file, for warm restarts.", _path)]
     tags: Annotated[dict[str, str], Option("KEY=VALUE", "A label to filter by.", _pairs, {})]
+    node_labels: Annotated[
+        dict[str, str], Option("KEY=LABEL", "A tag from a label of the Kubernetes node.", _node_labels, {})
+    ]
     targets: Annotated[dict[str, str], Option("NAME=HOST", "A host with no daemon.", _targets, {})]
     target_tags: Annotated[dict[str, str], Option("NAME:KEY=VALUE", "A label of a target.", _target_tags, {})]
     services: Annotated[
@@ -177,6 +198,9 @@ class Settings:
     dns_domain: Annotated[str, Option("NAME", "The domain of those queries.", _domain, DNS_DOMAIN)]
     interval_s: Annotated[float, Option("SECONDS", "One tick: a probe and an exchange.", float, 1.0)]
     neighbors: Annotated[int, Option("N", "Most peers probed at a time.", int, 128)]
+    reload_every_s: Annotated[
+        float, Option("SECONDS", "Look for changed files this often, with no SIGHUP.", _reload_every, 0.0)
+    ]
     log_level: Annotated[str, Option("LEVEL", "debug, info, warning or error.", _log_level, "info")]
 
     def peer_config(self, host: str, port: int, metrics: str = "") -> "PeerConfig":

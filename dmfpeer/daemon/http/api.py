@@ -85,15 +85,18 @@ class Api:
         except Unknown as error:
             raise Refusal(404, error.code, str(error)) from None
 
-    async def handle_metrics_only(self, request: web.BaseRequest) -> web.StreamResponse:
-        if request.path != "/metrics":
-            raise Refusal(404, "not_found", "this port serves /metrics alone")
+    async def handle_monitoring(self, request: web.BaseRequest) -> web.StreamResponse:
+        """The metrics port, which also lets a supervisor check on a daemon whose API it cannot reach."""
+        if request.path not in ("/metrics", "/healthz", "/readyz"):
+            raise Refusal(404, "not_found", "this port serves only /metrics, /healthz and /readyz")
         _require_get(request)
-        return await self._send(request, self._scrape(), _METRICS_HEADERS)
+        if request.path == "/metrics":
+            return await self._send(request, self._scrape(), _METRICS_HEADERS)
+        return web.Response(body=self._json_routes[request.path](""), headers=JSON_HEADERS)
 
     async def _other_route(self, request: web.BaseRequest, path: str, text: str) -> web.StreamResponse:
         if path == "/metrics":
-            return await self.handle_metrics_only(request)
+            return await self.handle_monitoring(request)
         if path == "/v1/distances":
             if request.method != "POST":
                 raise Refusal(405, "method_not_allowed", "this route takes POST", {"Allow": "POST"})

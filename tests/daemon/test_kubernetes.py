@@ -1,16 +1,13 @@
 """In a pod the daemon follows a mounted Secret and its node's labels, and answers the kubelet."""
 
-import datetime
-import ipaddress
 import json
+import shutil
 import ssl
+import subprocess
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
-from cryptography import x509
-from cryptography.hazmat.primitives import serialization
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from dmfpeer.daemon import kubernetes
 from dmfpeer.daemon.settings import load_settings
@@ -21,15 +18,12 @@ from tests.daemon.harness import patched, until
 ZONE = "topology.kubernetes.io/zone"
 
 
-def certificate():
-    """The key and the certificate of a server at 127.0.0.1 that is its own authority."""
-    key, name = Ed25519PrivateKey.generate(), x509.Name.from_rfc4514_string("CN=kubernetes")
-    years = datetime.datetime(2020, 1, 1), datetime.datetime(2100, 1, 1)
-    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, *years)
-    address = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))])
-    pem = serialization.Encoding.PEM
-    private = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
-    return private, builder.add_extension(address, False).sign(key, None).public_bytes(pem)
+def certify(folder):
+    """Write the key and the certificate of a server at 127.0.0.1 that is its own authority."""
+    request = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=api -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run(
+        f"{request} -keyout ca.key -out ca.crt".split(), cwd=folder, check=True, capture_output=True
+    )
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -47,12 +41,12 @@ class Handler(BaseHTTPRequestHandler):
 @pytest.fixture
 def api(tmp_path, monkeypatch):
     """An API server with the node n1. This process and its children have a service account for it."""
-    private, public = certificate()
-    (tmp_path / "server.pem").write_bytes(private + public)
-    (tmp_path / "ca.crt").write_bytes(public)
+    if not shutil.which("openssl"):
+        pytest.skip("needs the openssl program")
+    certify(tmp_path)
     (tmp_path / "token").write_text("first")
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    tls.load_cert_chain(tmp_path / "server.pem")
+    tls.load_cert_chain(tmp_path / "ca.crt", tmp_path / "ca.key")
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
         server.socket = tls.wrap_socket(server.socket, server_side=True)
         server.token, server.labels = "first", {ZONE: "a", "role": "db", "unlisted": "x"}
@@ -107,7 +101,7 @@ def test_a_pod_follows_its_secret_and_its_nodes_labels(mesh, api, tmp_path):
 def test_labels_that_cannot_be_read_say_why(api, tmp_path, monkeypatch):
     with pytest.raises(DmfpeerError, match="404; --name must be the name of the node"):
         kubernetes.node_tags("n2", {"zone": ZONE})
-    (tmp_path / "ca.crt").write_bytes(certificate()[1])
+    certify(tmp_path)
     with pytest.raises(DmfpeerError, match="certificate verify failed"):
         kubernetes.node_tags("n1", {"zone": ZONE})
     monkeypatch.delenv("KUBERNETES_SERVICE_HOST")

@@ -50,7 +50,7 @@ def run(check: bool, **flags: Any) -> None:
         raise DmfpeerError(
             "the daemon needs Linux; to try it here, run 'docker compose up' in the repository"
         )
-    # aiohttp loads every root certificate as it is imported, 2 MiB, and the daemon speaks no TLS.
+    # aiohttp loads every root certificate as it is imported, 2 MiB, and the daemon needs none of them.
     os.environ["SSL_CERT_FILE"] = os.devnull
     from dmfpeer.daemon import service
 

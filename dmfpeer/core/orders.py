@@ -38,6 +38,7 @@ class Contact(NamedTuple):
     port: int
     light: bool = False  # it only asks whether the peer is there, and carries no digest
     told: Told | None = None
+    compares: bool = False  # the two may hold other cards, and either may be the one that lacks some
 
     @classmethod
     def at(cls, card: Card, *, light: bool, told: Told | None = None) -> "Contact":

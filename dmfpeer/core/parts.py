@@ -80,6 +80,6 @@ class Parts:
         self.messages = Messages(
             context, members, identity, suspicion, records, paths,
             probing=probing, outward=outward, calls=calls, spreading=spreading, publisher=publisher,
-            bulletin=self.bulletin, post=post, follow_up=self.follow_up,
+            bulletin=self.bulletin, post=post, follow_up=self.follow_up, greetings=self.greetings,
         )  # fmt: skip
         self.exchanges = Exchanges(context, self.messages)

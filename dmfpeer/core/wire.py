@@ -126,6 +126,7 @@ class Message(msgspec.Struct, omit_defaults=True, gc=False):
     call_me: bool = False  # the sender wonders whether anyone can connect to it
     more: bool = False  # the digest showed more unknown members than fit in the reply
     differs: bool = False  # the brief digest was of other cards than the sender holds
+    checksum: Counter32 | None = None  # as in a greeting: a receiver that still holds another calls back
     watch_me: bool = False  # the sender only connects outward, and will call this peer regularly
 
 

@@ -29,11 +29,15 @@ def test_at_rest_it_sends_little_and_both_ends_of_a_path_keep_it_measured(fleet)
     assert np.quantile(ages_s, 0.9) < 30
 
 
-def test_a_card_that_nobody_pushes_is_fetched(fleet):
-    fleet.peers[3].set_tags({"role": "db"})
-    parts(fleet.peers[3]).spreading.forget(0)
+def test_a_peer_that_news_has_missed_fetches_it_though_nobody_greets_it(fleet, monkeypatch):
+    monkeypatch.setattr(fleet.peers[9], "greeted", lambda *_: None)
+    parts(fleet.peers[3]).identity.revise(tags={"role": "db"})
     card = own_card(fleet.peers[3])
-    fleet.until(lambda: all(card in peer.view.cards for peer in fleet.peers.values()), within=6)
+    for host, peer in fleet.peers.items():
+        if host not in (3, 9):
+            parts(peer).members.merge(card)
+        parts(peer).spreading.forget(peer.view.resolve("host-3"))
+    fleet.until(lambda: card in fleet.peers[9].view.cards, within=3)
 
 
 @pytest.mark.parametrize("rtt_ms", [np.nan, -1.0, np.inf, 20_000.0])

@@ -231,10 +231,10 @@ def test_metrics_hold_each_peer_and_held_out_errors_only(trio):
     until(lambda: a.metric("predicted_rtt_seconds", peer="Bee") and a.metric("peer_relative_error", peer="c"))
     assert 0 < a.metric("measured_rtt_seconds", peer="c") < 0.05
     assert a.metric("members", state="alive") == 3
-    gauged = {sample.name for sample in a.samples()}
-    assert {
+    kinds = {
         f"dmfpeer_{whom}_{what}" for whom in ("peer", "group") for what in ("loss_ratio", "jitter_seconds")
-    } <= gauged
+    }
+    until(lambda: kinds <= {sample.name for sample in a.samples()})
     assert a.metric("prediction_relative_error_count") < a.metric("probes_total", result="ok")
 
 

@@ -36,6 +36,7 @@ class Calls:
         self._pace, self._spreading, self._bulletin, self._post = pace, spreading, bulletin, post
         self._to_call_back: deque[int] = deque(maxlen=self._tuning.checks)
         self._differing: int | None = None  # the row of a member that holds other cards or incidents
+        self._both_ways = False  # a digest only fetches, so that member is to send one in turn
         self._retry_at = 0  # the tick
         self._allowance = 0.0  # of exchanges for news
         self._checks_left = 0  # in this tick
@@ -88,8 +89,8 @@ class Calls:
                 contacts.append(self._gossip(row, full=False))
         return contacts
 
-    def compare_with(self, row: int) -> None:
-        self._differing = row
+    def compare_with(self, row: int, both_ways: bool) -> None:
+        self._differing, self._both_ways = row, both_ways
 
     def call_back(self, row: int) -> None:
         self._to_call_back.append(row)
@@ -122,8 +123,9 @@ class Calls:
 
     def _gossip(self, row: int, full: bool) -> Contact:
         self._allowance = max(self._allowance - 1, 0)
+        compares = full and self._differing is not None and self._both_ways
         self._differing = None if full else self._differing
-        return self._contact(row, light=not full)
+        return self._contact(row, light=not full)._replace(compares=compares)
 
     def _contact(self, row: int, *, light: bool) -> Contact:
         return Contact.at(self._members.cards[row], light=light, told=self._paths.calling(row))

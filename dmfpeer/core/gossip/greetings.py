@@ -31,15 +31,18 @@ class Greetings:
     def write(self, row: int) -> bytes:
         rtt_ms, at = self._paths.take_untold(row)
         age_s = min(self._context.now - at, MAX_AGE_S)
-        return GREETING.pack(self._members.ids.item(SELF), self._checksum(), rtt_ms, age_s)
+        return GREETING.pack(self._members.ids.item(SELF), self.checksum(), rtt_ms, age_s)
 
     def read(self, greeting: bytes) -> None:
         sender, checksum, rtt_ms, age_s = GREETING.unpack(greeting)
         row = self._members.row_of.get(sender, SELF)
-        if checksum != self._checksum():
-            self._calls.compare_with(row)
+        self.compare(row, checksum, both_ways=True)
         if self._members.callable[row] and limits.MIN_RTT_MS <= rtt_ms <= limits.MAX_RTT_MS and age_s >= 0:
             self._paths.greeted(row, rtt_ms, self._context.now - age_s)
 
-    def _checksum(self) -> int:
+    def compare(self, row: int, checksum: int, *, both_ways: bool) -> None:
+        if checksum != self.checksum():
+            self._calls.compare_with(row, both_ways)
+
+    def checksum(self) -> int:
         return self._digests.checksum ^ self._ledger.checksum

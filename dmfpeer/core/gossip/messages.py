@@ -10,6 +10,7 @@ from dmfpeer.core.columns import SELF
 from dmfpeer.core.context import Context
 from dmfpeer.core.gossip.bulletin import Bulletin
 from dmfpeer.core.gossip.calls import Calls
+from dmfpeer.core.gossip.greetings import Greetings
 from dmfpeer.core.gossip.publishing import Publisher
 from dmfpeer.core.gossip.spreading import Spreading
 from dmfpeer.core.incidents.follow_up import FollowUp
@@ -42,6 +43,7 @@ class Messages:
     probing: Probing
     outward: Outward
     calls: Calls
+    greetings: Greetings
     spreading: Spreading
     publisher: Publisher
     bulletin: Bulletin
@@ -58,6 +60,8 @@ class Messages:
             message.watch_me = row == self.outward.watcher and self.identity.card.outward_only
             message.letters = self.post.take(row)
         self.bulletin.write(message, row)
+        if contact.compares:
+            message.checksum = self.greetings.checksum()
         if not contact.light:
             message.digest = self.spreading.digest()
         return wire.encode(message)
@@ -79,6 +83,8 @@ class Messages:
             self.follow_up.read(request.letters, row)
             if request.told and held.id:
                 self.probing.take_told(row, request.told)
+            if request.checksum is not None:
+                self.greetings.compare(row, request.checksum, both_ways=False)
             if request.watch_me:
                 self.outward.reported(row)
             if request.call_me:

@@ -12,7 +12,7 @@ from dmfpeer.core.members.cards import ALIVE, SUSPECT, target_id
 from dmfpeer.core.members.table import Members
 from dmfpeer.core.paths.quality import Quality
 from dmfpeer.core.paths.table import OUTGOING, Paths
-from dmfpeer.core.records import layout, positions
+from dmfpeer.core.records import layout, positions, quality
 from dmfpeer.core.records.ends import Many
 from dmfpeer.core.records.predictions import predict
 from dmfpeer.core.records.table import Records
@@ -68,6 +68,8 @@ class Publisher:
             change = tuning.largest_version_step
         elif self._context.tick >= self._published_tick + tuning.heartbeat_ticks(self._members.live):
             change = max(change, 1)
+        elif np.isnan(records.usual[SELF]).sum() > np.isnan(quality.unpack(self._quality.own())).sum():
+            change = max(change, 1)  # its loss or its jitter has just become known
         elif change < 1 and self._reports_changed(
             rows[reports], misfit(rtt_ms[reports], predicted_root[reports])
         ):

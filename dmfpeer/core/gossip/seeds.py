@@ -36,15 +36,16 @@ class Seeds:
 
     def due(self, alone: bool) -> list[Contact]:
         tick = self._context.tick
-        if not alone and tick >= self._tuning.urgent_ticks and tick % self._tuning.roam_ticks:
-            return []  # it has long joined
+        joined = not alone and tick >= self._tuning.urgent_ticks
+        if joined and tick % self._tuning.roam_ticks:
+            return []
         longest = self._tuning.join_ticks(len(self._seeds), alone)
         due = [
             (seed.tried_at_tick, self._context.rng.random(), address)
             for address, seed in self._seeds.items()
             if not seed.busy and tick - seed.tried_at_tick >= min(seed.pause_ticks, longest)
         ]
-        chosen = [address for _, _, address in sorted(due)[: self._tuning.fanout]]
+        chosen = [address for _, _, address in sorted(due)[: 1 if joined else self._tuning.fanout]]
         for address in chosen:
             self._seeds[address].busy, self._seeds[address].tried_at_tick = True, tick
         return [Contact("", *address) for address in chosen]

@@ -32,12 +32,12 @@ FRAME_READINGS = 6
 SETTLED_SHARE = 1 / 6  # the end of a run, over which a settled host's bytes are counted
 VERSUS_HEADER = (
     "set",
-    "p50, ours / Vivaldi",
+    "p50 error, dmfpeer / Vivaldi",
     "lead",
-    "p90, ours / Vivaldi",
+    "p90 error, dmfpeer / Vivaldi",
     "lead",
-    "stress, ours / Vivaldi",
-    "regret ms, ours / Vivaldi",
+    "stress, dmfpeer / Vivaldi",
+    "regret in ms, dmfpeer / Vivaldi",
     "lead",
     "90% interval holds",
 )
@@ -143,12 +143,12 @@ def table(args):
         for seed, (_, _, changes) in enumerate(runs):
             recoveries += [[label, seed, *recovery_cells(*sides)] for sides in changes]
     header = (
-        "unmeasured",
+        "pairs never measured",
         "probes a host",
-        "bytes a tick",
+        "bytes a host and tick",
         "lowest p50 lead",
         "lowest p90 lead",
-        "CPU s a run",
+        "CPU seconds a run",
     )
     print_table(("set", *header), costs)
     if recoveries:
@@ -229,7 +229,8 @@ def scale(args):
         ages = "{:.0f} / {:.0f}".format(*np.mean(ages_s, axis=0))
         rows.append([label, f"{np.mean(sent):,.0f}", f"{np.max(sent):,.0f}", ages, f"{fmean(cpu_s):.0f}"])
     print_table(
-        ("set", "settled bytes a tick, mean host", "busiest host", "age s, p50 / p90", "CPU s a run"), rows
+        ("set", "settled bytes a tick, mean host", "busiest host", "age s, p50 / p90", "CPU seconds a run"),
+        rows,
     )
 
 

@@ -1,6 +1,6 @@
 """Five simultaneous faults on real daemons, and the alerts of a real Prometheus with the shipped rules.
 
-The exit status is 1 unless there are five alerts, each of which names its fault and fires to the end.
+The exit status is 3 unless there are five alerts, each of which names its fault and fires to the end.
 """
 
 import argparse
@@ -15,6 +15,7 @@ import time
 from pathlib import Path
 
 from emulated_fleet import say
+from pages import CHECK_FAILED
 
 from dmfpeer.datasets.fleet import synthetic_fleet
 from dmfpeer.incident_text import incident_line
@@ -145,11 +146,11 @@ def main():
             links.impose(effects.added_ms, effects.loss)
         for fault in faults:
             cluster.note_fault(fault.kind, find(*fault.hosts), fault.others and find(*fault.others))
-        say(f"The faults are in place, for {options.duration:.0f} s.")
+        say(f"The faults are in place for {options.duration:.0f} s. These alerts fire, after so long:")
         alerts = watch(firing, options.duration)
         with cluster.client(*find(bystander)) as client:
             incidents = client.incidents()
         say("\n".join([f"\nIncidents, as {bystander} lists them:", *map(incident_line, incidents), ""]))
         named = count_named(cluster, incidents, firing())
     say(f"\n{len(alerts)} alerts fired; {named} of the {len(faults)} faults have one that names them.")
-    return int(not len(alerts) == named == len(faults))
+    return 0 if len(alerts) == named == len(faults) else CHECK_FAILED

@@ -3,7 +3,7 @@
     python scripts/bench faults DATA/multicloud69.npz
     python scripts/bench faults DATA/multicloud69.npz --peers 12 --only cut
 
-Each fault hits hosts drawn at random. The exit status is 1 if any trial misses its target.
+Each fault hits hosts drawn at random. The exit status is 3 if any trial takes longer than is allowed.
 """
 
 import functools
@@ -14,13 +14,14 @@ import time
 
 import numpy as np
 from emulated_fleet import argument_parser, format_seconds, open_network, say, seconds_until
+from pages import CHECK_FAILED
 
 from dmfpeer.testbed.cluster import Cluster
 
-GONE_TARGET_S = BACK_TARGET_S = 20
-CUT_TARGET_S, SMALL_CUT_TARGET_S, SMALL_PEERS = 120, 60, 12
-SLOW_TARGET_S, SLOW_BY_MS, SLOW_ERROR = 90, 80, 0.1
-PATIENCE = 3  # times the target, so that a miss has a figure too
+GONE_ALLOWED_S = BACK_ALLOWED_S = 20
+CUT_ALLOWED_S, SMALL_CUT_ALLOWED_S, SMALL_PEERS = 120, 60, 12
+SLOW_ALLOWED_S, SLOW_BY_MS, SLOW_ERROR = 90, 80, 0.1
+PATIENCE = 3  # times what is allowed, so that a miss has a figure too
 REST_S = 5
 
 
@@ -33,10 +34,12 @@ class Faults:
         self.trials = options.trials
         self.missed = False
 
-    def report(self, what, seconds, target_s):
-        missed = max(seconds) > target_s
+    def report(self, fault, until, seconds, allowed_s):
+        missed = max(seconds) > allowed_s
         self.missed |= missed
-        say(f"{what}: {format_seconds(seconds)} (target {target_s} s: {'MISSED' if missed else 'met'})")
+        say(f"| {fault} | {until} | {format_seconds(seconds)} |")
+        if missed:
+            print(f"{fault}: over the {allowed_s} s that are allowed", file=sys.stderr)
 
     def others(self, *hosts):
         return [host for host in self.hosts if host not in hosts]
@@ -66,18 +69,21 @@ class Faults:
             for victim in victims:
                 self.cluster.stop(victim, signal.SIGKILL)
             gone += seconds_until(
-                [functools.partial(self.all_list, victims, False)], PATIENCE * GONE_TARGET_S
+                [functools.partial(self.all_list, victims, False)], PATIENCE * GONE_ALLOWED_S
             )
             # Left down until everyone has given it up: coming back from that is the harder case.
-            time.sleep(GONE_TARGET_S - min(gone[-1], GONE_TARGET_S))
+            time.sleep(GONE_ALLOWED_S - min(gone[-1], GONE_ALLOWED_S))
             self.heal()
             for victim in victims:
                 self.cluster.start(victim)
-            back += seconds_until([functools.partial(self.all_list, victims, True)], PATIENCE * BACK_TARGET_S)
+            back += seconds_until(
+                [functools.partial(self.all_list, victims, True)], PATIENCE * BACK_ALLOWED_S
+            )
             time.sleep(REST_S)
-        what = f"{at_once} {'silent' if silent else 'killed'} at once"
-        self.report(f"{what}, out of every nearest", gone, GONE_TARGET_S)
-        self.report(f"{what}, back in every nearest", back, BACK_TARGET_S)
+        hosts = "one host" if at_once == 1 else f"{at_once} hosts at once"
+        fault = f"silence of {hosts}" if silent else f"`kill -9` on {hosts}"
+        self.report(fault, "out of `nearest` at every other peer", gone, GONE_ALLOWED_S)
+        self.report("the restart after it", "back in `nearest` at every peer", back, BACK_ALLOWED_S)
 
     def cut(self):
         """One pair for each trial, all at once, with no host in two of them."""
@@ -90,15 +96,15 @@ class Faults:
             )
             return all((answer["source"] == "unreachable") == unreachable for answer in answers)
 
-        target_s = SMALL_CUT_TARGET_S if len(self.names) <= SMALL_PEERS else CUT_TARGET_S
+        allowed_s = SMALL_CUT_ALLOWED_S if len(self.names) <= SMALL_PEERS else CUT_ALLOWED_S
         with self.network.faults() as links:
             for a, b in pairs:
                 links.cut([a], [b])
-        seconds = seconds_until([functools.partial(all_say, *p, True) for p in pairs], PATIENCE * target_s)
-        self.report("cut pair, unreachable from every third peer", seconds, target_s)
+        seconds = seconds_until([functools.partial(all_say, *p, True) for p in pairs], PATIENCE * allowed_s)
+        self.report("a pair is cut", "every third peer answers `unreachable`", seconds, allowed_s)
         self.heal()
-        seconds = seconds_until([functools.partial(all_say, *p, False) for p in pairs], PATIENCE * target_s)
-        say(f"mended pair, reachable from every third peer: {format_seconds(seconds)}")
+        seconds = seconds_until([functools.partial(all_say, *p, False) for p in pairs], PATIENCE * allowed_s)
+        self.report("the pair is mended", "no third peer answers `unreachable`", seconds, np.inf)
 
     def slow(self):
         """Hosts stay slow, so that no trial overlaps the recovery from the one before."""
@@ -117,13 +123,11 @@ class Faults:
             with self.network.faults() as links:
                 links.slow([victim], None, SLOW_BY_MS)
             conditions = [functools.partial(within, victim, asked, share) for share in shares.values()]
-            trials.append(seconds_until(conditions, PATIENCE * SLOW_TARGET_S))
+            trials.append(seconds_until(conditions, PATIENCE * SLOW_ALLOWED_S))
             time.sleep(REST_S)
         for label, seconds in zip(shares, zip(*trials, strict=True), strict=True):
-            what = (
-                f"host {SLOW_BY_MS} ms slower, {label} of its pairs within {SLOW_ERROR:.0%} from a third peer"
-            )
-            self.report(what, seconds, SLOW_TARGET_S)
+            until = f"a third peer has {label} of its pairs within {SLOW_ERROR:.0%}"
+            self.report(f"a host becomes {SLOW_BY_MS} ms slower", until, seconds, SLOW_ALLOWED_S)
 
     def heal(self):
         with self.network.faults() as links:
@@ -148,7 +152,8 @@ def main():
         cluster.start_all()
         time.sleep(options.settle)
         faults = Faults(cluster, options)
+        say("| fault | time until | trials |\n| --- | --- | --- |")
         for name, scenario in scenarios.items():
             if name in options.only:
                 scenario(faults)
-    return int(faults.missed)
+    return CHECK_FAILED if faults.missed else 0

@@ -128,7 +128,8 @@ def accuracy(matrix, share, seed):
 
     predict, _, _ = run_dmfpeer([(i, j, rtt[i, j])], Settings(), threads=1)
     ours = error(predict(a, b))
-    print(f"dmfpeer fit, defaults, each pair once: {ours:.4f}")
+    print("| method | given | median relative error | over dmfpeer's |\n| --- | --- | --- | --- |")
+    print(f"| `dmfpeer fit`, defaults | each pair once | {ours:.2%} | |")
     inputs = {"each pair once": (i, j), "both directions": (np.r_[i, j], np.r_[j, i])}
     for (given, (rows, columns)), (loss, code) in itertools.product(inputs.items(), LIBMF_LOSSES.items()):
         results = []
@@ -141,7 +142,8 @@ def accuracy(matrix, share, seed):
             )
             results.append((error(np.nan_to_num(np.einsum("ik,ik->i", p[a], q[b])) ** 2), rank, ridge))
         best, rank, ridge = min(results)
-        print(f"LIBMF, {loss} loss, {given}: {best:.4f} (rank {rank}, lambda {ridge}), {best / ours:.2f}x")
+        method = f"LIBMF, {loss} loss, rank {rank}, lambda {ridge}"
+        print(f"| {method} | {given} | {best:.2%} | {best / ours:.2f}x |")
 
 
 @main.command()
@@ -165,7 +167,10 @@ def fleet(shape, hosts, share, seeds):
             np.mean([own[key] != other[key] for own, other in zip(places, named, strict=True)])
             for key in ("region", "zone")
         )
-        print(f"seed {seed}: {report['sites']} sites, wrong region {region:.1%}, wrong zone {zone:.1%}")
+        print(
+            f"seed {seed}: {report['sites']} sites found; the host named nearest is in another region "
+            f"for {region:.1%} of hosts, and in another zone for {zone:.1%}"
+        )
 
 
 @main.command()

@@ -9,23 +9,23 @@ import itertools
 import time
 
 import numpy as np
+from accuracy import print_table
 
 from dmfpeer.datasets.fleet import LEVELS, SHAPES, synthetic_fleet, with_wrong_tags
 from dmfpeer.sim.links import Conditions
 from dmfpeer.sim.scenario import Scenario
 from dmfpeer.sim.scores import errors, interval_coverage, named_nearest_ms, relative_errors, scorable
 from dmfpeer.sim.simulation import Simulation
-from dmfpeer.terminal import table
 
 CANDIDATE_SHARE = 0.1
 CANDIDATE_DRAWS = 20  # every host asks about each
-HEADER = ["pairs share", "pairs", "p50", "p90", "p99", "inside interval", "worst block", "which"]
+HEADER = ["pairs", "p50 error", "p90", "p99", "90% interval holds", "worst block", "which block"]
 
 
 def levels(fleet, pairs):
     """For each level, from the inside out: its pairs, and each host's site one level further in."""
     region, zone, rack = (np.array([tags[key] for tags in fleet.tags.values()]) for key in LEVELS)
-    for label, shared, sites in (("rack", rack, rack), ("zone", zone, rack), ("region", region, zone)):
+    for label, shared, sites in (("a rack", rack, rack), ("a zone", zone, rack), ("a region", region, zone)):
         inside = pairs & (shared[:, None] == shared)
         pairs = pairs & ~inside
         yield label, inside, sites
@@ -82,14 +82,13 @@ def run(args, shape, hosts, seed):
     rows = [level_row(truth_ms, views, *level) for level in levels(fleet, pairs) if level[1].any()]
     own = far_nearest_share(truth_ms, outcome.answered_ms, pairs, seed)
     third = max(far_nearest_share(truth_ms, view.rtt_ms, pairs, seed) for view in views)
+    print_table([f"{shape}, {hosts:,} hosts, seed {seed}: the hosts share", *HEADER], rows)
     print(
-        f"{shape}, {hosts} hosts, seed {seed}, {args.ticks} ticks, "
-        f"as answered by {', '.join(links.names[host] for host in observers)}",
-        table([HEADER, *rows], range(1, 7)),
-        f"nearest over twice as far as the best: {own:.2%} of own queries, {third:.2%} of a third peer's",
-        f"at most {links.probes.max()} probes a host, {outcome.bytes_sent.mean() / args.ticks:,.0f} bytes "
-        f"a host and tick, {cpu_s:.0f} CPU seconds\n",
-        sep="\n",
+        f"The host named nearest is over twice as far as the best in {own:.2%} of a host's own queries,\n"
+        f"and in {third:.2%} of a third peer's.\n"
+        f"In {args.ticks} ticks, the busiest host sent {links.probes.max()} probes, "
+        f"and the average host {outcome.bytes_sent.mean() / args.ticks:,.0f} bytes a tick.\n"
+        f"The simulation took {cpu_s:.0f} s of CPU.\n",
         flush=True,
     )
 

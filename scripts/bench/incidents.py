@@ -8,16 +8,17 @@ every incident but a death is false.
 import argparse
 import itertools
 import random
+import sys
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 import numpy as np
+from accuracy import print_table
 
 from dmfpeer.datasets.fleet import LEVELS, SHAPES, synthetic_fleet
 from dmfpeer.sim.links import Conditions
 from dmfpeer.sim.scenario import Fault, Scenario
 from dmfpeer.sim.simulation import Simulation
-from dmfpeer.terminal import table
 
 EXTENTS = ("host", "rack", "zone", "zone pair", "region pair")
 DEADLINES = {"slow": 60, "cut": 60, "loss 5%": 120, "loss 1%": 600}
@@ -25,6 +26,15 @@ CASES = [(kind, extent) for kind in ("slow", "cut", "loss 5%") for extent in EXT
 CASES += [("loss 1%", "zone"), ("loss 1%", "region pair")]
 CLOSING_TICKS, LASTING_TICKS, OVERLAP = 120, 60, 0.8
 ASKED_PEERS, ASKED_PAIRS = 20, 500
+HEADER = (
+    "fault",
+    "of a",
+    "named in time",
+    "median s to name it",
+    f"closed within {CLOSING_TICKS} s of repair",
+    "median s to close it",
+    f"pairs within 5% after {LASTING_TICKS} s",
+)
 
 
 @dataclass
@@ -48,6 +58,10 @@ class Trial:
             f"named after {self.named_after}, closed after {self.closed_after}"
             + ("" if self.right_share is None else f", {self.right_share:.0%} right")
         )
+
+
+def median_text(seconds):
+    return f"{np.median(seconds):.0f}".replace("inf", "never")
 
 
 class Bench:
@@ -115,7 +129,7 @@ class Bench:
         elif tick - trial.repaired > (trial.closed_after or 1.25 * CLOSING_TICKS) + 20:
             self.active.remove(trial)
             self.done.append(trial)
-            print(trial, flush=True)
+            print(trial, file=sys.stderr)
 
     def names_it(self, incident, trial):
         """A host that is cut off from everyone cannot be told from one that is down."""
@@ -164,7 +178,7 @@ class Bench:
             self.step()
             if tick % 1800 == 1799:
                 kinds = Counter(each.kind for each in self.simulation.incidents(self.observer))
-                print(f"incidents after {tick + 1} ticks: {dict(kinds)}", flush=True)
+                print(f"incidents after {tick + 1} ticks: {dict(kinds)}", file=sys.stderr)
 
     def outage(self, ticks=150):
         """A random half of the hosts go silent at once."""
@@ -177,28 +191,36 @@ class Bench:
             (now - then)[self.links.up] / ticks
             for now, then in ((self.links.probes, probes), (mesh.bytes_sent, sent))
         )
-        print(f"in an outage, {probes.mean():.2f} probes and {sent.mean():,.0f} bytes a host and tick")
+        print(
+            f"With half of the fleet silent, a host sent {probes.mean():.2f} probes "
+            f"and {sent.mean():,.0f} bytes a tick."
+        )
 
     def report(self):
         by_case = defaultdict(list)
         for trial in self.done:
             by_case[trial.kind, trial.extent].append(trial)
-        rows = [["fault", "of", "named in time", "median, s", "closed in time", "median, s", "right at 60 s"]]
+        rows = []
         for (kind, extent), trials in sorted(by_case.items(), key=lambda each: CASES.index(each[0])):
             named = [np.inf if t.named_after is None else t.named_after for t in trials]
             closed = [np.inf if t.closed_after is None else t.closed_after for t in trials if t.incident]
             right = [t.right_share for t in trials if t.right_share is not None]
             rows.append([
                 kind, extent,
-                f"{sum(s <= DEADLINES[kind] for s in named)} of {len(named)}", f"{np.median(named):.0f}",
+                f"{sum(s <= DEADLINES[kind] for s in named)} of {len(named)} within {DEADLINES[kind]} s",
+                median_text(named),
                 f"{sum(s <= CLOSING_TICKS for s in closed)} of {len(closed)}",
-                f"{np.median(closed):.0f}" if closed else "", f"{min(right):.0%}" if right else "",
+                median_text(closed) if closed else "", f"{min(right):.0%}" if right else "",
             ])  # fmt: skip
-        print(table(rows, range(2, 7)))
+        if rows:
+            print_table(HEADER, rows)
         named = {trial.incident for trial in self.done}
         extra = [each for each in self.simulation.incidents(self.observer) if each.id not in named]
         churned = [each for each in extra if each.kind == "down" and self.links.conditions.churn]
-        print(f"at most {self.most_probes} probes in a tick; {len(churned)} incidents of churn; others:")
+        print(f"No host sent more than {self.most_probes} probes in a tick.")
+        if self.links.conditions.churn:
+            print(f"Incidents for hosts that were down: {len(churned)}")
+        print(f"Incidents that match no fault of the trials: {len(extra) - len(churned)}")
         for each in (each for each in extra if each not in churned):
             print(f"  tick {each.started:.0f} to {each.ended and round(each.ended)}: {each.summary}")
 
@@ -233,5 +255,7 @@ def main():
     args = parser().parse_args()
     bench = Bench(args)
     bench.rest(args.rest, args.restart)
-    print(f"at rest, {bench.links.probes.mean() / args.rest:.3f} probes a host and tick", flush=True)
+    print(
+        f"With no fault, a host sent {bench.links.probes.mean() / args.rest:.2f} probes a tick.", flush=True
+    )
     trials(bench, args)

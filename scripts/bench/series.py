@@ -37,9 +37,9 @@ def replay(samples, truth, counts):
     starts = np.flatnonzero(np.diff(truth)) + 1
     for start, stop in zip(starts, [*starts[1:], len(truth)], strict=False):
         if truth[start] - truth[start - 1] >= max(truth[start - 1] / 5, 2):
-            length = "long" if stop - start >= LONG_SAMPLES else "short"
+            length = f"{'at least' if stop - start >= LONG_SAMPLES else 'under'} {LONG_SAMPLES} samples"
             named = (abs(named_ms[start:stop] / truth[start] - 1) < 0.1).any()
-            counts[f"{length} rises {'named' if named else 'missed'}"] += 1
+            counts[f"rises of {length}, {'named' if named else 'missed'}"] += 1
     for incident in simulation.incidents(0):
         during = truth[read_by_tick[int(incident.started)] :][: LONG_SAMPLES // 4]
         counts["true incidents" if during.max() > 1.1 * incident.before_ms else "false incidents"] += 1
@@ -49,7 +49,7 @@ def replay(samples, truth, counts):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("series", metavar="SERIES")
-    counts = Counter()
+    counts = Counter({"false incidents": 0})
     for samples, truth in paths(np.load(parser.parse_args().series)):
         replay(samples, truth, counts)
     for what, count in sorted(counts.items()):

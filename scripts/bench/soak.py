@@ -3,17 +3,19 @@
     python scripts/bench soak DATA/multicloud69.npz [--minutes 20]
 
 The first tenth of the run and the last 15% have no faults. In between every packet has a 5% chance of being
-lost, and one fault follows another. The exit status is 1 if any check at the end fails.
+lost, and one fault follows another. The exit status is 3 if any check at the end fails.
 """
 
 import collections
 import random
 import signal
 import statistics
+import sys
 import threading
 import time
 
 from emulated_fleet import argument_parser, descriptors, open_network, resident_mib, say, seconds_until
+from pages import CHECK_FAILED
 
 from dmfpeer.client import ApiError
 from dmfpeer.errors import DmfpeerError
@@ -171,10 +173,11 @@ class Soak:
             max(score["unanswered"] for score in scores),
         )
         self.samples.append(sample)
-        say(
+        print(
             f"{sample.at_s:5.0f} s  {statistics.median(sample.mib):.2f} MiB  "
             f"{statistics.median(sample.descriptors):.0f} descriptors  "
-            f"error {sample.median:.2%} / {sample.p90:.2%}  {sample.unanswered} unanswered  {event}"
+            f"error {sample.median:.2%} / {sample.p90:.2%}  {sample.unanswered} unanswered  {event}",
+            file=sys.stderr,
         )
 
     def checks(self):
@@ -186,7 +189,8 @@ class Soak:
         yield f"crashes: {self.crashes or 0}; tracebacks: {tracebacks}", not self.crashes and not tracebacks
         for name, seconds in self.recoveries_s.items():
             figures = f"median {statistics.median(seconds):.1f} s, most {max(seconds):.1f} s"
-            yield f"{name}, {len(seconds)} times: recovered in {figures}", max(seconds) < RECOVERY_TIMEOUT_S
+            what = f"from the end of a {name} until no peer holds another dead, {len(seconds)} times"
+            yield f"{what}: {figures}", max(seconds) < RECOVERY_TIMEOUT_S
         yield "no peer is left dead", not self.held_down()
         yield f"pairs left without an answer: {last.unanswered}", not last.unanswered
         growth_mib = max(end - start for start, end in zip(middle.mib, last.mib, strict=True))
@@ -202,7 +206,7 @@ class Soak:
             is_back = after <= MAX_ERROR_RATIO * before + ERROR_SLACK
             yield f"{name} error at first and last: {before:.2%}, {after:.2%}", is_back
         yield (
-            f"queries: {dict(+self.queries)}",
+            "queries: " + ", ".join(f"{count:,} {what}" for what, count in (+self.queries).items()),
             not self.queries["failed"] and not self.queries["load ended early"],
         )
 
@@ -217,6 +221,7 @@ def main():
         soak = Soak(cluster, options)
         soak.run()
         checks = list(soak.checks())
+    say("| check | result |\n| --- | --- |")
     for figures, passed in checks:
-        say(f"{'ok    ' if passed else 'FAILED'} {figures}")
-    return int(not all(passed for _, passed in checks))
+        say(f"| {figures} | {'passed' if passed else 'FAILED'} |")
+    return 0 if all(passed for _, passed in checks) else CHECK_FAILED

@@ -8,7 +8,7 @@ from pathlib import Path
 
 BENCHMARKS = [
     "accuracy", "fleets", "incidents", "decisions", "filter", "series", "scenarios", "fit", "interfaces",
-    "ping", "faults", "alerts", "soak", "rivals", "routing",
+    "ping", "faults", "alerts", "soak", "rivals", "routing", "pages",
 ]  # fmt: skip
 
 if len(sys.argv) < 2 or sys.argv[1] not in BENCHMARKS:

@@ -67,7 +67,7 @@ class Tuning:
     shift_paths: int = 6  # that move by one amount before the host's own link is blamed
     stale_drift: float = 0.004  # the mean square relative change at which measurements are out of date
     memory_ticks: int = 3600  # for which a path that nobody probes is kept
-    held_out_ticks: int = 96  # until the vectors have forgotten a pair that is left out of the fit
+    held_out_ticks: int = 144  # until the vectors have forgotten a pair that is left out of the fit
 
     # Whom to probe.
     quick_share: float = 0.5  # of the places fill at once. The rest wait for vectors to guide the choice,
@@ -121,7 +121,8 @@ class Tuning:
     eager_room_bytes: int = 5600  # after a start or a change,
     most_room_bytes: int = 60_000  # and while it learns the members
     forming_share: float = 0.08  # while more of the arriving records bring new sites, it asks as if eager
-    resting_ticks: int = 16  # between the full exchanges of a peer at rest
+    resting_ticks: int = 24  # between the full exchanges of a peer at rest
+    partners: int = 3  # that it keeps for those, about
     news_calls: float = 1.2  # a tick, that a stream of news may take
     news_bytes: int = 600  # of cards, and again of urgent records
     urgent_rides: int = 4  # messages that an urgent record rides on
@@ -239,7 +240,7 @@ class Tuning:
 
     def gap_ticks(self, calm: float) -> int:
         """`calm` is the time since the last change, in spells of eagerness."""
-        return max(min(int(calm**2.7), self.resting_ticks), 1)
+        return max(min(int(calm**3), self.resting_ticks), 1)
 
     def room_bytes(self, tick: int, eager: bool, waited_ticks: int) -> int:
         """A new peer lacks every record."""

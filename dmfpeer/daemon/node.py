@@ -41,7 +41,7 @@ log = logging.getLogger(__name__)
 
 # After a start or a join the state is saved soon, and then at doubling gaps up to the longest.
 FIRST_SAVE_TICKS = 2
-LONGEST_SAVE_TICKS = 60
+LONGEST_SAVE_TICKS = 180
 # A large cluster's state is saved more seldom, to spare flash storage: about 1 GB a day at most.
 MAX_SAVED_BYTES_A_TICK = 10_000
 TRIM_EVERY_TICKS = 20

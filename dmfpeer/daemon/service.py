@@ -67,6 +67,7 @@ class Service:
             node = await self._open(stack)
             self._warn_of_mistakes()
             # Most objects now alive are modules: a collection that walked them would stall the loop.
+            gc.collect()
             gc.freeze()
             node.start()
             supervisor.spawn("tick", self._tick_forever(node))

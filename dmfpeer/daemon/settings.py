@@ -196,7 +196,7 @@ class Settings:
     ]
     dns: Annotated[Address | None, Option("HOST:PORT", "Answer DNS queries, on UDP and TCP.", _optional)]
     dns_domain: Annotated[str, Option("NAME", "The domain of those queries.", _domain, DNS_DOMAIN)]
-    interval_s: Annotated[float, Option("SECONDS", "One tick: a probe and an exchange.", float, 1.0)]
+    interval_s: Annotated[float, Option("SECONDS", "One tick, in which a peer sends one probe.", float, 1.0)]
     neighbors: Annotated[int, Option("N", "Most peers probed at a time.", int, 128)]
     reload_every_s: Annotated[
         float, Option("SECONDS", "Look for changed files this often, with no SIGHUP.", _reload_every, 0.0)

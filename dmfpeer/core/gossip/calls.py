@@ -35,6 +35,7 @@ class Calls:
         self._identity, self._suspicion, self._outward = identity, suspicion, outward
         self._pace, self._spreading, self._bulletin, self._post = pace, spreading, bulletin, post
         self._to_call_back: deque[int] = deque(maxlen=self._tuning.checks)
+        self._partners: deque[int] = deque(maxlen=self._tuning.partners)
         self._differing: int | None = None  # the row of a member that holds other cards or incidents
         self._both_ways = False  # a digest only fetches, so that member is to send one in turn
         self._retry_at = 0  # the tick
@@ -50,11 +51,11 @@ class Calls:
         full = self._pace.waited >= (1 if partner is None else 0.5)  # one connection may serve both ends
         # A peer that nobody calls or greets has only its own calls to hear news by.
         full |= self._identity.uncalled or self._differing is not None
-        wanted = full or self._spreading.has_records or self._has_news() or self._suspicion.doubting
-        if partner is None and wanted:
-            partner = self._anyone()
+        urgent = self._spreading.has_records or self._has_news() or self._suspicion.doubting
+        if partner is None and (full or urgent):
+            partner = self._familiar() if self._pace.resting and not urgent else self._anyone()
         contacts = [] if partner is None else [self._gossip(partner, full)]
-        alone = wanted and partner is None
+        alone = (full or urgent) and partner is None
         contacts += self._check(self._retries(alone))
         if self._to_call_back:
             row = self._to_call_back.popleft()
@@ -160,6 +161,14 @@ class Calls:
             outward.watcher = self._anyone() or SELF
         idle = outward.watcher != SELF and not self._paths[outward.watcher].calling
         return [self._contact(outward.watcher, light=True)] if idle else []
+
+    def _familiar(self) -> int | None:
+        """Mostly one of the last few partners, whose ticket is still good: that saves a round trip."""
+        few = self._partners
+        renew = len(few) < self._tuning.partners or self._context.rng.random() < 1 / (1 + len(few))
+        row = self._anyone() if renew or not self._is_free(few[0]) else few[0]
+        few.extend([] if row is None else [row])
+        return row
 
     def _is_free(self, row: int) -> bool:
         return bool(self._members.callable[row]) and not (

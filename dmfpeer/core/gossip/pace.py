@@ -27,6 +27,10 @@ class Pace:
         return self._learner.eager or (self.forming and self._moved_share > self._tuning.forming_share)
 
     @property
+    def resting(self) -> bool:
+        return not self.eager and self._learner.gap_ticks == self._tuning.resting_ticks
+
+    @property
     def waited(self) -> float:
         """The share of the gap that has passed."""
         gap = 1 if self.eager or self.syncing else self._learner.gap_ticks

@@ -5,7 +5,6 @@ itself, finds how far it reaches around the first, and opens the incident betwee
 cut, third peers carry the letter. If nothing more is heard of the far group, it is cut off from everyone.
 """
 
-from statistics import harmonic_mean
 from typing import NamedTuple
 
 import numpy as np
@@ -67,7 +66,10 @@ class Findings:
         groups = groups or [spared or self._tools.extents.shared_site(sender)]
         fault = replace(
             own.fault if theirs.extent else theirs.fault,  # that end has short paths to read a delay from
-            loss=float(harmonic_mean([own.fault.loss, theirs.fault.loss])),  # as if their probes were pooled
+            loss=2
+            * own.fault.loss
+            * theirs.fault.loss
+            / (own.fault.loss + theirs.fault.loss or 1),  # as if their probes were pooled
             spread_ms=own.fault.spread_ms + theirs.fault.spread_ms,
         )
         self._tools.ledger.report(fault, groups[0], groups[1] if groups[1:] else None, not spared, since)

@@ -3,7 +3,6 @@
 import math
 from collections import defaultdict
 from enum import Enum, auto
-from statistics import median
 
 import numpy as np
 
@@ -20,6 +19,7 @@ from dmfpeer.core.records.predictions import predict
 from dmfpeer.core.records.table import Records
 from dmfpeer.core.wire import Told
 from dmfpeer.model.filter import SampleFilter
+from dmfpeer.model.quantile import quantile
 from dmfpeer.model.vectors import Floats
 
 OUTGOING, INCOMING = 0, 1
@@ -237,7 +237,7 @@ class Paths(Table):
         samples = self._shift.add(row, Sample(rtt_ms, rtt_ms - before_ms, self._context.now), nearest_ms)
         if not samples:
             return False
-        offset_ms = median(sample.change_ms for sample in samples.values())
+        offset_ms = quantile(np.array([sample.change_ms for sample in samples.values()]), 0.5)
         # The moved values go on training the vectors, but being void, are never answered as measured.
         for other, path in self._paths.items():
             path.offset_ms += offset_ms

@@ -1,7 +1,6 @@
 """A peer's account of itself and of its members, as plain data."""
 
 from collections import Counter
-from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -92,6 +91,8 @@ class Status:
         # Where most pairs are measured, intervals are sized for those, which a held-out pair cannot test.
         sparse = len(measured) <= (1 - parts.context.config.tuning.sparse_share) * (members.live - 1)
 
+        within = sum(score.within for score in scores)
+
         def names(rows: Rows) -> list[str]:
             return sorted(members.cards[row].name for row in rows.tolist())
 
@@ -114,6 +115,6 @@ class Status:
                 "samples": len(errors),
                 "median_relative_error": errors[len(errors) // 2] if errors else None,
                 "p90_relative_error": errors[len(errors) * 9 // 10] if errors else None,
-                "interval_coverage": round(fmean(s.within for s in scores), 4) if scores and sparse else None,
+                "interval_coverage": round(within / len(scores), 4) if scores and sparse else None,
             },
         }

@@ -123,6 +123,7 @@ class Tuning:
     forming_share: float = 0.08  # while more of the arriving records bring new sites, it asks as if eager
     resting_ticks: int = 24  # between the full exchanges of a peer at rest
     partners: int = 3  # that it keeps for those, about
+    arrivals_share: float = 0.1  # of the members: so many new ones make a peer eager again
     news_calls: float = 1.2  # a tick, that a stream of news may take
     news_bytes: int = 600  # of cards, and again of urgent records
     urgent_rides: int = 4  # messages that an urgent record rides on

@@ -177,6 +177,7 @@ class Peer:
             case events.Arrived(row):
                 parts.paths.returned(row)
                 parts.neighbors.welcome(row)
+                parts.learner.member_arrived()
                 self._outbox.append(event)
             case events.LedgerChanged(number, news):
                 self._follow_incidents()

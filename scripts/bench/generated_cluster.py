@@ -2,9 +2,10 @@
 
     generated_cluster.py MEMBERS KEY_FILE INTERVAL_S [SERVICE=N ...]
 
-Member n is at 127.1.x.y:7480. It takes exchanges, answers the UDP echo after its synthetic RTT, and once a
-tick some member calls the daemon at 127.0.0.1:7470. It listens on every address, so interfaces.py
-starts it in a network namespace of its own. Every Nth member offers the service.
+Member n is at 127.1.x.y:7480. It takes exchanges, and answers the UDP echo after its synthetic RTT. The
+daemon at 127.0.0.1:7470 is greeted once a tick, and called as often as a resting peer makes a call. It
+listens on every address, so interfaces.py starts it in a network namespace of its own. Every Nth member
+offers the service.
 """
 
 import asyncio
@@ -123,6 +124,7 @@ class Crowd(Peer):
         config = PeerConfig(own.name, own.host, PORT, own.tags, metrics=own.metrics)
         super().__init__(config, clock.now(), random.Random(0))
         self._context.tick = 10_000  # long settled
+        self._parts.learner.eager = False
         self.introduce(self.cards)
         ids = np.array([member_id(card.name) for card in self.cards], np.uint64)
         self.rows = np.array([self._parts.members.row_of[host_id] for host_id in ids.tolist()])
@@ -157,8 +159,12 @@ class Crowd(Peer):
         number = self.number_at[message.you.host]
         return Frame(reply.ticket, reply.body and self._as_member(number, wire.decode(reply.body)))
 
+    def greeting(self):
+        return self._parts.greetings.write(self.view.resolve(DAEMON.name))
+
     def call(self):
-        if not self.view.is_member_host(DAEMON.host):
+        self._context.tick += 1
+        if self._context.tick % self.config.tuning.resting_ticks:
             return None
         if len(self.cards) > 1000:  # there, a caller has hardly ever called before, and holds no ticket
             return Call(DAEMON, Frame(NO_TICKET, b""), clock.now())
@@ -209,12 +215,16 @@ async def serve(members, key_file, interval_s, services):
     await listener.start(bind(everywhere, socket.SOCK_STREAM, ""))
     udp = bind(everywhere, socket.SOCK_DGRAM, "")
     CrowdEcho(udp, "", keyring, lambda _: True, lambda _: None, Stopwatch(counters), counters).crowd = crowd
+    own_udp = bind(Address(str(FIRST_ADDRESS), 0), socket.SOCK_DGRAM, "")
+    greeter = Echo(own_udp, "", keyring, lambda _: True, lambda _: None, Stopwatch(counters), counters)
     client = ExchangeClient(crowd, keyring, counters, Zones(), str(FIRST_ADDRESS))
     print("ready", flush=True)
     while True:
         crowd.publish()
-        if call := crowd.call():
-            await client.exchange(call)
+        if crowd.view.is_member_host(DAEMON.host):
+            greeter.ping(DAEMON.name, Address(DAEMON.host, DAEMON.port), crowd.greeting())
+            if call := crowd.call():
+                await client.exchange(call)
         await asyncio.sleep(interval_s)
 
 

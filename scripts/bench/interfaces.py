@@ -1,7 +1,7 @@
 """Time every route, every command, a scrape, the page, a restart and a tick, on one real daemon.
 
     python scripts/bench interfaces [--members 16 1000 10000] [--seconds 2] [--only TEXT]
-    python scripts/bench interfaces --settled --members 16     # CPU, memory and bytes at rest: 8 minutes
+    python scripts/bench interfaces --settled --members 48     # CPU, memory and bytes at rest: 3 minutes
 
 The other members are synthetic (generated_cluster.py), and each query names hosts drawn at random.
 Everything runs in a new network namespace. Needs wrk, iproute2 and nftables.
@@ -63,6 +63,23 @@ watch(Node, "tick", "one tick")
 watch(peer.Peer, "serve", "serving an exchange")
 watch(peer.Peer, "save", "state snapshot")
 atexit.register(lambda: print(json.dumps({label: times[-200:] for label, times in spent.items()})))
+main()
+"""
+# The daemon, which goes through its first quarter of an hour in half a minute, and so is at rest.
+AGED_TICKS, AGED_TICK_S = 960, 0.03
+AGED_DAEMON = f"""
+import asyncio, os
+os.environ["OPENBLAS_NUM_THREADS"], os.environ["SSL_CERT_FILE"] = "1", os.devnull
+from dmfpeer.cli import main
+from dmfpeer.daemon.service import Service
+tick_forever = Service._tick_forever
+async def hurry_first(service, node):
+    for _ in range({AGED_TICKS}):
+        node.tick()
+        await asyncio.sleep({AGED_TICK_S})
+    print("aged", flush=True)
+    await tick_forever(service, node)
+Service._tick_forever = hurry_first
 main()
 """
 WRK_SCRIPT = """
@@ -187,11 +204,13 @@ class Bench:
 
     def run(self):
         self.warm_up()
-        with self.cluster(1), self.daemon(1) as daemon:
+        launcher = (sys.executable, "-c", AGED_DAEMON) if self.options.settled else (DMFPEER,)
+        with self.cluster(1), self.daemon(1, launcher) as daemon:
             start = time.perf_counter()
             wait_for(lambda: self.client.distance(self.host(), member_name(1))["rtt_ms"])
             self.report("restart to first answer", f"{time.perf_counter() - start:.2f} s")
             if self.options.settled:
+                assert daemon.stdout.readline()
                 self.at_rest(daemon.pid)
             else:
                 self.short_answers()
@@ -282,7 +301,7 @@ class Bench:
                 self.report(f"dmfpeer {name}", f"{statistics.median(times) * 1e3:.0f} ms")
 
     def at_rest(self, pid):
-        wait_for(lambda: time.sleep(5) or self.client.status()["settled"], 900)
+        assert self.client.status()["settled"]
         self.client.close()
         time.sleep(10)
         counter = f"chain c {{ type filter hook output priority 0; ip saddr {DAEMON.host} counter; }}"

@@ -5,11 +5,12 @@ import random
 import numpy as np
 import pytest
 
+from dmfpeer.tuning import DEFAULT
 from tests.core.fleet import Fleet
 
 HOSTS, FAULT_TICKS, RECOVERY_TICKS = 10, 120, 90
 # The longest that a peer with a working path to another may go without completing a full exchange.
-LONGEST_PAUSE_TICKS = 30
+LONGEST_PAUSE_TICKS = 2 * DEFAULT.resting_ticks
 
 
 class Stormy(Fleet):

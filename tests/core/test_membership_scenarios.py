@@ -175,7 +175,9 @@ def test_a_rolling_restart_with_wiped_state_keeps_answering_and_new_records_win(
     fleet.run(40)
     assert fleet.all_alive()
     assert all(fleet.distance(0, host, 0).predicted_ms for host in range(1, 10))
-    assert fleet.now - parts(fleet.peers[0]).records.published_at[:10].min() < 50
+    view, records = fleet.peers[0].view, parts(fleet.peers[0]).records
+    for host in range(1, 10):
+        assert records.published_at[view.resolve(fleet.name(host))] > 60 + 15 * (host - 1)
 
 
 def test_state_returns_to_its_size_after_every_peer_is_replaced_ten_times():

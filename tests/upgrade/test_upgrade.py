@@ -56,7 +56,7 @@ def test_a_state_file_of_version_1_opens_whole():
     assert kept["cards"][1:] == [[*card, {}] for card in stored["cards"]]  # with no services
     assert kept["neighbors"] == stored["neighbors"]
     assert vectors(kept) == vectors(stored)
-    assert kept["notes"] == stored["notes"]
+    assert kept["notes"] == [[*note, {}] for note in stored["notes"]]  # and no tags of targets
     for name, rtt_ms, age_s in stored["measurements"]:
         answer = peer.view.distance(0, peer.view.resolve(name), 0.0)
         assert (answer.rtt_ms, answer.age_s) == pytest.approx((rtt_ms, age_s))

@@ -26,6 +26,7 @@ class Learner:
         self.eager = True
         self.gap_ticks = 1  # between its full exchanges
         self.homecoming: Homecoming | None = None  # for a while after a restart
+        self._arrived_share = 0.0  # of the members, lately
         self._context, self._tuning = context, context.config.tuning
         self._members, self._records, self._paths = members, records, paths
         self._locator = Locator(context, members, records, paths)
@@ -39,6 +40,12 @@ class Learner:
     def become_eager(self) -> None:
         self.eager, self.gap_ticks, self._eager_since = True, 1, self._context.tick
         self._due = min(self._due, self._context.tick + self._tuning.update_ticks(self._members.live, True))
+
+    def member_arrived(self) -> None:
+        """Many at once are a part of the fleet that these vectors know nothing of."""
+        self._arrived_share += 1 / self._members.live
+        if self._arrived_share > self._tuning.arrivals_share:
+            self.become_eager()
 
     def resume(self) -> None:
         """Go on from the vectors in this peer's own record, which was saved."""
@@ -70,6 +77,7 @@ class Learner:
         if paths.volatility > self._tuning.stale_drift:
             self.become_eager()
         spell = self._tuning.eager_ticks(self._members.live, self._context.config.neighbors)
+        self._arrived_share *= 1 - 1 / spell
         calm = (tick - self._eager_since) / spell
         self.eager, self.gap_ticks = calm < 1, self._tuning.gap_ticks(calm)
         if tick < self._due:

@@ -50,7 +50,8 @@ class Suspicion:
 
     @property
     def doubting(self) -> bool:
-        return bool(self._to_pass)
+        """A member, or its own network. Only further exchanges can end either doubt."""
+        return bool(self._to_pass) or self._failing_share + self._mistaken_share > self._tuning.share_gain / 3
 
     @property
     def has_new_doubt(self) -> bool:

@@ -52,3 +52,10 @@ def test_a_wrong_or_replayed_greeting_overturns_no_measurement(fleet, rtt_ms):
 def test_a_killed_daemon_is_dead_everywhere_in_ten_ticks(fleet):
     fleet.links.killed.add(5)
     fleet.until(lambda: fleet.seen_as(5) == {"dead"}, within=10)
+
+
+def test_hosts_that_go_silent_together_share_one_incident(fleet):
+    fleet.run(40).links.up[10:16] = False
+    names = [fleet.name(host) for host in range(10, 16)]
+    listed = fleet.run(50).peers[0].view.incidents()
+    assert [(each.kind, each.hosts) for each in listed if set(each.hosts) & set(names)] == [("down", names)]

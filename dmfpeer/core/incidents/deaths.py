@@ -47,15 +47,16 @@ class Deaths:
             self._report(downs)
 
     def _unexplained(self) -> list[int]:
-        """The dead that no incident accounts for. After a cut, all get some time to be heard of again."""
+        """The dead that no incident accounts for. Those across a cut get some time after its repair."""
         rows = np.flatnonzero(self._members.state == DEAD)
         for incident, hit in self._effects.on(SELF, rows, Many) if len(rows) else ():
             rows = np.where(hit & (incident.fault.family == "cut"), SELF, rows)
-        dead: list[int] = rows[rows != SELF].tolist()
         recently = self._context.ago(self._tuning.hold_ticks)
-        for entry in self._ledger.entries.values() if dead else ():
+        for entry in self._ledger.entries.values() if rows.any() else ():
             if entry.incident.fault.kind == "cut" and (entry.incident.ended or -math.inf) > recently:
-                return []
+                one, other = self._ledger.sides(entry.incident)
+                rows = np.where(one[SELF] & other[rows] | other[SELF] & one[rows], SELF, rows)
+        dead: list[int] = rows[rows != SELF].tolist()
         return dead
 
     def _is_over(self, incident: Incident) -> bool:

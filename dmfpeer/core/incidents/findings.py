@@ -89,6 +89,9 @@ class Findings:
         doubted = ALIVE < self._members.state[case.anchor] < LEFT and tools.paths.failing[case.anchor]
         if fault.kind != "cut" or not extent or not doubted or tools.suspicion.isolated:
             return
+        lately = tools.suspicion.lately_doubted()
+        if extent.is_host and sum(not tools.effects.own(row, "cut") for row in lately) > 1:
+            return  # hosts that die together share an incident, which `Deaths` opens
         if tools.records.published_at[np.flatnonzero(group.members)].max() <= case.since:
             fault = replace(fault, kind="down" if extent.is_host else "cut")
             tools.ledger.report(fault, extent, None, not group.spared, case.since)

@@ -57,6 +57,12 @@ class Suspicion:
     def has_new_doubt(self) -> bool:
         return any(row not in self._offered for row in self._to_pass)
 
+    def lately_doubted(self) -> list[int]:
+        oldest = self._context.tick - self._tuning.hold_ticks
+        return [
+            row for row, since in self._since.items() if since > oldest and self._members.state[row] != LEFT
+        ]
+
     def tick(self) -> None:
         members, tuning = self._members, self._tuning
         suspect_ticks = tuning.suspect_ticks(members.live, self._failing_share)
@@ -115,11 +121,12 @@ class Suspicion:
             return
         self._passing.pop(row, None)
         doubt = self.to_check.pop(row, None)
+        asked = members.state[row] == SUSPECT  # every peer calls a suspect, so that says nothing of this one
         # A doubt can get lost, and a member behind a cut can die: a lasting failure raises it again.
         if members.state[row] == ALIVE and (doubt or failures % tuning.cut_failures == 1):
             needed = tuning.observers_needed(max(self._mistaken_share, cuts / members.live))
             self._observe(row, doubt, needed, witnesses)
-        if failures == 1:
+        if failures == 1 and not asked:
             self._failing_share += tuning.share_gain * (1 - self._failing_share)
         if failures >= tuning.cut_failures and self.isolated:
             # A verdict with no witness to be had. It is told to nobody, and ends with the isolation.

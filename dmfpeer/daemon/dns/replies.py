@@ -7,6 +7,7 @@ the zone gives the same records, and a repeated question needs only its own id a
 import re
 
 from dmfpeer.core.query.view import View
+from dmfpeer.daemon.address import unmapped
 from dmfpeer.daemon.counters import Counters
 from dmfpeer.daemon.dns.lookups import MAX_KEPT, Lookups
 from dmfpeer.daemon.dns.messages import Answer, Messages
@@ -23,6 +24,7 @@ _IS_REPLY = 0x80  # in the third byte
 _USUAL = re.compile(rb"..(..\0\x01\0\0\0\0\0.)([^\0]*\0)(....)(?:(\0\0\x29......)(..)(.*))?", re.S)
 
 _Key = tuple[bytes, int, str, bool]  # the plain query, the origin, the address dialed, and whether by TCP
+_Asked = tuple[bytes, str, str, bool]  # likewise, with the asker's address for the origin
 
 
 class Replies:
@@ -31,6 +33,8 @@ class Replies:
         self._view, self._results, self._messages = view, counters.dns, Messages(domain, zone.host_labels)
         self._kept: Recent[_Key, Answer] = Recent(MAX_KEPT)
         self.due: Recent[_Key, None] = Recent(MAX_KEPT)  # these were answered from an old ranking
+        self._checked: dict[_Asked, Answer] = {}  # those found to be right in this generation of the view
+        self._checked_in = view.generation
 
     def reply(self, packet: bytes, asker: str, dialed: str, stream: bool) -> bytes | None:
         """None for what is no query: two servers must never answer each other's answers."""
@@ -38,16 +42,21 @@ class Replies:
             self._results["dropped"] += 1
             return None
         query, name = _plain(packet)
-        kept = self._answer((query, self._view.member_at(asker), dialed, stream), hurry=True)
+        if self._checked_in != self._view.generation or len(self._checked) > MAX_KEPT:
+            self._checked, self._checked_in = {}, self._view.generation
+        if (kept := self._checked.get(asked := (query, asker, dialed, stream))) is None:
+            origin = self._view.member_at(unmapped(asker))
+            kept = self._checked[asked] = self._answer((query, origin, dialed, stream), hurry=True)
         self._results[kept.result] += 1
         reply = next(kept.replies)
-        if reply.startswith(name.lower(), HEADER_BYTES):
+        if not name.islower() and reply.startswith(name.lower(), HEADER_BYTES):
             return packet[:2] + reply[2:HEADER_BYTES] + name + reply[HEADER_BYTES + len(name) :]
         return packet[:2] + reply[2:]
 
     def renew_one(self) -> None:
         """Do the work that a query was spared."""
         self._answer(self.due.popitem(last=False)[0], hurry=False)
+        self._checked.clear()
 
     def _answer(self, key: _Key, hurry: bool) -> Answer:
         query, origin, dialed, stream = key

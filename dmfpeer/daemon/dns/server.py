@@ -5,11 +5,13 @@ import contextlib
 import logging
 import socket
 import time
+from functools import lru_cache
 
 from dmfpeer.daemon.address import unmapped
 from dmfpeer.daemon.dns.replies import MAX_QUERY_BYTES, Replies
 from dmfpeer.daemon.sockets import (
     PKTINFO_BYTES,
+    Ancillary,
     connection_limit,
     dialed_host,
     note_destinations,
@@ -22,6 +24,12 @@ TURN_S = 0.001
 # Rankings are renewed this long after a query, since others tend to come with it, as AAAA does with A.
 LULL_S = 0.01
 PATIENCE_S = 10.0
+
+
+@lru_cache(maxsize=64)
+def _destination(*ancillary: tuple[int, int, bytes]) -> tuple[str, Ancillary]:
+    """The address that a query was sent to, and what sends the reply from there."""
+    return dialed_host(list(ancillary)), reply_source(list(ancillary))
 
 
 class DnsServer:
@@ -49,8 +57,10 @@ class DnsServer:
         with contextlib.suppress(OSError):  # nothing more to read, or a reply that is lost like any other
             while time.monotonic() < until:
                 packet, ancillary, _, asker = udp.recvmsg(MAX_QUERY_BYTES + 1, PKTINFO_BYTES)
-                if reply := self._reply(packet, asker[0], dialed_host(ancillary), stream=False):
-                    udp.sendmsg([reply], reply_source(ancillary), 0, asker)
+                dialed, source = _destination(*ancillary)
+                if reply := self._reply(packet, asker[0], dialed, stream=False):
+                    udp.sendmsg([reply], source, 0, asker)
+        self._renew_soon()
 
     async def _serve_stream(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         clients, ends = self._clients, [writer.get_extra_info(end) for end in ("peername", "sockname")]
@@ -68,6 +78,7 @@ class DnsServer:
                     if not (reply := self._reply(packet, ends[0][0], unmapped(ends[1][0]), stream=True)):
                         break
                     writer.write(len(reply).to_bytes(2) + reply)
+                    self._renew_soon()
                     await writer.drain()
                 await asyncio.sleep(0)  # queries that are already here would never let go
         except (asyncio.IncompleteReadError, OSError, RuntimeError):
@@ -78,12 +89,10 @@ class DnsServer:
 
     def _reply(self, packet: bytes, asker: str, dialed: str, stream: bool) -> bytes | None:
         try:
-            return self._replies.reply(packet, unmapped(asker), dialed, stream)
+            return self._replies.reply(packet, asker, dialed, stream)
         except Exception:
             log.exception("a DNS query failed: %s", packet[:80].hex())
             return None
-        finally:
-            self._renew_soon()
 
     def _renew_soon(self) -> None:
         if self._replies.due and not self._renewal:

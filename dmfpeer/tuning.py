@@ -291,9 +291,9 @@ class Tuning:
         """A peer without news drops its members before the others can have forgotten one of them."""
         return self.tombstone_ticks * 8 // 9
 
-    def join_ticks(self, seeds: int, alone: bool) -> int:
-        """The longest pause between tries of one seed."""
-        return 3 if alone else 60 * seeds
+    def join_ticks(self, seeds: int, live: int) -> int:
+        """The longest pause between tries of one seed. All members together make about a try a tick."""
+        return 3 if live == 1 else max(60, live) * seeds
 
 
 DEFAULT = Tuning()

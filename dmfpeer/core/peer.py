@@ -40,7 +40,7 @@ class Peer:
         parts = self._at(now)
         self._context.tick += 1
         self.view.expire()
-        contacts = parts.identity.tick() + parts.seeds.due(alone=parts.members.live == 1)
+        contacts = parts.identity.tick() + parts.seeds.due(parts.members.live)
         probes = []
         if parts.identity.takes_part:
             for part in (parts.suspicion, parts.paths, parts.accuracy, parts.probing, parts.targets):

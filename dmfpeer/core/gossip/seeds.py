@@ -34,12 +34,12 @@ class Seeds:
     def replace(self, addresses: Iterable[tuple[str, int]]) -> None:
         self._seeds = {address: self._seeds.get(address) or _Seed() for address in addresses}
 
-    def due(self, alone: bool) -> list[Contact]:
+    def due(self, live: int) -> list[Contact]:
         tick = self._context.tick
-        joined = not alone and tick >= self._tuning.urgent_ticks
+        joined = live > 1 and tick >= self._tuning.urgent_ticks
         if joined and tick % self._tuning.roam_ticks:
             return []
-        longest = self._tuning.join_ticks(len(self._seeds), alone)
+        longest = self._tuning.join_ticks(len(self._seeds), live)
         due = [
             (seed.tried_at_tick, self._context.rng.random(), address)
             for address, seed in self._seeds.items()
@@ -48,7 +48,8 @@ class Seeds:
         chosen = [address for _, _, address in sorted(due)[: 1 if joined else self._tuning.fanout]]
         for address in chosen:
             self._seeds[address].busy, self._seeds[address].tried_at_tick = True, tick
-        return [Contact("", *address) for address in chosen]
+        # Everyone has the same few seeds, so a peer that has joined asks them for no records.
+        return [Contact("", *address, light=joined) for address in chosen]
 
     def ended(self, contact: Contact, failure: Failure | None) -> None:
         if seed := self._seeds.get((contact.host, contact.port)):

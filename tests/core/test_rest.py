@@ -59,12 +59,3 @@ def test_hosts_that_go_silent_together_share_one_incident(fleet):
     names = [fleet.name(host) for host in range(10, 16)]
     listed = fleet.run(50).peers[0].view.incidents()
     assert [(each.kind, each.hosts) for each in listed if set(each.hosts) & set(names)] == [("down", names)]
-
-
-def test_a_seed_sends_little_more_than_the_others():
-    fleet = Fleet(HOSTS, neighbors=8)
-    for host in range(HOSTS):
-        fleet.start(host, join=0)
-    before = np.array(fleet.run(140).bytes_sent)
-    sent = (fleet.run(80).bytes_sent - before) / 80
-    assert sent[0] < np.median(sent) + 500

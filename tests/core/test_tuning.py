@@ -43,6 +43,11 @@ def test_a_heartbeat_waits_for_no_update_and_arrives_before_its_member_is_missed
 
 
 @every_size
+def test_the_calls_to_a_seed_do_not_grow_with_the_cluster(live):
+    assert live / DEFAULT.join_ticks(1, live) <= 1
+
+
+@every_size
 def test_a_suspect_has_time_to_hear_the_charge_and_to_answer(live):
     # Each exchange spreads news both ways, so those who know about triple in a tick.
     spreads_ticks = math.log(live, 3)

@@ -48,8 +48,7 @@ class Seeds:
         chosen = [address for _, _, address in sorted(due)[: 1 if joined else self._tuning.fanout]]
         for address in chosen:
             self._seeds[address].busy, self._seeds[address].tried_at_tick = True, tick
-        # Everyone has the same few seeds, so a peer that has joined asks them for no records.
-        return [Contact("", *address, light=joined) for address in chosen]
+        return [Contact("", *address) for address in chosen]
 
     def ended(self, contact: Contact, failure: Failure | None) -> None:
         if seed := self._seeds.get((contact.host, contact.port)):

@@ -80,7 +80,8 @@ def fleet():
         for host in servers:
             cluster.start(host, [f"--service=web={WEB_PORT}/"])
         both = [network.address(NEAR), network.address(FAR)]
-        until(lambda: nearest(network, f"top2.{NAME}") == both)
+        # Until they have RTTs the two count as equally near, and may come in this order by chance.
+        until(lambda: nearest(network, f"top2.{NAME}") == both and nearest(network) == both[:1])
         yield network, servers, cluster.processes[CLIENT]
         print(network.log_path(CLIENT).read_text())
 
